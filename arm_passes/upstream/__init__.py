@@ -1,0 +1,1 @@
+"""All that depends on ExecuTorch's release or on its private parts."""
