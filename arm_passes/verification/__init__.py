@@ -1,0 +1,1 @@
+"""Load a model, choose sizes, lower, run, compare, blame and report."""

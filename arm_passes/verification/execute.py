@@ -1,0 +1,181 @@
+"""Runs a lowered program: CPU operators eagerly, delegates on the TOSA reference model."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from arm_passes.verification.errors import ExecutionError
+from arm_passes.verification.pool import WorkerPool
+
+__all__ = ["Executor", "ProgramInterpreter", "graph_inputs", "hint", "user_outputs"]
+
+_CHANNELS_LAST = ((0, 2, 3, 1), (0, 1, 3, 4, 2), (0, 2, 3, 4, 1))
+_BITS = {1: torch.uint8, 2: torch.uint16}
+
+DelegateHook = Callable[[Any, Sequence[torch.Tensor], list[torch.Tensor] | None], None]
+
+
+def hint(size: int | torch.SymInt) -> int:
+    """The example's value of ``size``, read without adding a guard; 2 if it depends on data."""
+    if isinstance(size, int):
+        return size
+    return 2 if size.node.hint is None else int(size.node.hint)
+
+
+def graph_inputs(program: ExportedProgram, inputs: Sequence[Any]) -> list[Any]:
+    """A value for each placeholder: the user's ``inputs`` among the program's own tensors."""
+    specs = program.graph_signature.input_specs
+    wanted = sum(spec.kind == InputKind.USER_INPUT for spec in specs)
+    if wanted != len(inputs):
+        raise ValueError(f"the program takes {wanted} inputs, not {len(inputs)}")
+    given, state = iter(inputs), {**program.constants, **program.state_dict}
+    return [next(given) if spec.kind == InputKind.USER_INPUT else state[str(spec.target)] for spec in specs]
+
+
+def user_outputs(program: ExportedProgram, outputs: Sequence[Any]) -> list[Any]:
+    """``outputs`` of the graph, less the new values of mutated buffers and inputs."""
+    specs = program.graph_signature.output_specs
+    return [each for spec, each in zip(specs, outputs, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
+
+
+class ProgramInterpreter(fx.Interpreter):
+    """Interprets the branches and bodies of control flow too, so that overrides reach into them."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+
+    def nested(self, module: fx.GraphModule) -> "ProgramInterpreter":
+        return type(self)(module)
+
+    def call_function(self, target: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if target is torch.ops.higher_order.cond:
+            predicate, if_true, if_false, operands = args
+            return self.nested(if_true if predicate else if_false).run(*operands)
+        if target is torch.ops.higher_order.while_loop:
+            condition, body, carried, fixed = args
+            while _only(self.nested(condition).run(*carried, *fixed)):
+                carried = self.nested(body).run(*carried, *fixed)
+            return carried
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            args = tuple(self.nested(each).run if isinstance(each, fx.GraphModule) else each for each in args)
+        return target(*args, **kwargs)
+
+
+def _only(result: Any) -> Any:
+    return result[0] if isinstance(result, (list, tuple)) else result
+
+
+class _LoweredInterpreter(ProgramInterpreter):
+    def __init__(self, module: fx.GraphModule, run_delegate: Callable[..., list[torch.Tensor]]) -> None:
+        super().__init__(module)
+        self._run_delegate = run_delegate
+
+    def nested(self, module: fx.GraphModule) -> ProgramInterpreter:
+        return _LoweredInterpreter(module, self._run_delegate)
+
+    def call_function(self, target: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if getattr(target, "__name__", "") == "executorch_call_delegate":
+            return self._run_delegate(args[0], args[1:])
+        return super().call_function(target, args, kwargs)
+
+
+def _memory_order(example: torch.Tensor) -> tuple[int, ...]:
+    """The order in which the device stores the dimensions of a tensor that was traced as ``example``."""
+    sizes, strides = ([hint(each) for each in values] for values in (example.shape, example.stride()))
+    order = torch.empty_strided(sizes, strides, device="meta").dim_order()
+    return order if order in _CHANNELS_LAST else tuple(range(example.dim()))
+
+
+def _to_array(tensor: torch.Tensor, example: torch.Tensor) -> np.ndarray:
+    tensor = tensor.detach().permute(_memory_order(example)).contiguous()
+    if tensor.is_floating_point() and tensor.dtype != torch.float16 and tensor.element_size() in _BITS:
+        tensor = tensor.view(_BITS[tensor.element_size()])  # numpy has no such type
+    return tensor.numpy()
+
+
+def _to_tensor(array: np.ndarray, example: torch.Tensor) -> torch.Tensor:
+    if array.itemsize != example.element_size():
+        raise ExecutionError(f"the TOSA graph returns {array.dtype} where {example.dtype} is expected")
+    raw = torch.from_numpy(np.frombuffer(bytearray(array.tobytes()), np.uint8))
+    tensor = raw.view(example.dtype).reshape(array.shape)
+    if example.dim() == 0 and tensor.numel() == 1:
+        return tensor.reshape(())
+    if tensor.dim() != example.dim():
+        raise ExecutionError(f"the TOSA graph returns rank {tensor.dim()} where {example.dim()} is expected")
+    order = _memory_order(example)
+    return tensor.permute([order.index(dim) for dim in range(len(order))])
+
+
+class Executor:
+    """Runs lowered programs, from any number of threads, on ``jobs`` worker processes.
+
+    ``timeout`` is in seconds, for one run of one delegate. ``tosa_of`` gives the TOSA of a delegate that
+    holds something else, as those for Ethos-U and VGF do.
+    """
+
+    def __init__(
+        self, jobs: int = 1, timeout: float = 60, tosa_of: Callable[[Any], bytes] | None = None
+    ) -> None:
+        self.jobs = jobs
+        self._tosa_of = tosa_of
+        self._pool = WorkerPool(jobs, timeout)
+
+    def __enter__(self) -> "Executor":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the workers and remove their files."""
+        self._pool.close()
+
+    def run(
+        self, program: ExportedProgram, inputs: Sequence[Any], on_delegate: DelegateHook | None = None
+    ) -> list[torch.Tensor]:
+        """The flat user outputs of a lowered edge ``program`` for its flat user ``inputs``.
+
+        ``on_delegate`` is told each delegate, its inputs, and its outputs or None if it could not run.
+        """
+        interpreter = _LoweredInterpreter(program.graph_module, functools.partial(self._call, on_delegate))
+        with torch.no_grad():
+            return user_outputs(program, interpreter.run(*graph_inputs(program, inputs)))
+
+    def _call(self, hook: DelegateHook | None, delegate: Any, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        outputs = None
+        try:
+            outputs = self.run_delegate(delegate, inputs)
+            return outputs
+        finally:
+            if hook:
+                hook(delegate, inputs, outputs)
+
+    def run_delegate(self, delegate: Any, inputs: Sequence[Any]) -> list[torch.Tensor]:
+        """The outputs of one ``LoweredBackendModule``."""
+        if delegate.backend_id == "TOSABackend":
+            tosa = delegate.processed_bytes
+        elif self._tosa_of:
+            tosa = self._tosa_of(delegate)
+        else:
+            raise ExecutionError(f"a delegate of {delegate.backend_id} holds no TOSA")
+        if not all(isinstance(each, torch.Tensor) for each in inputs):
+            raise ExecutionError("a size crosses the delegate's boundary; TOSA takes tensors only")
+        program = delegate.original_module
+        names = program.graph_signature.user_inputs
+        declared = [node for node in program.graph.find_nodes(op="placeholder") if node.name in names]
+        arrays = [_to_array(each, node.meta["val"]) for each, node in zip(inputs, declared, strict=True)]
+        dtypes = [str(each.dtype).removeprefix("torch.") for each in inputs]
+        specs = {spec.key: bytes(spec.value) for spec in delegate.compile_specs}
+        level = "EIGHTK" if b"+8k" in specs.get("tosa_spec", b"").lower() else "NONE"
+        results = self._pool.run(bytes(tosa), arrays, dtypes, level)
+        returned = user_outputs(program, program.graph.output_node().args[0])
+        if len(results) != len(returned):
+            raise ExecutionError(f"the TOSA graph returns {len(results)} tensors, not {len(returned)}")
+        return [_to_tensor(each, node.meta["val"]) for each, node in zip(results, returned, strict=True)]

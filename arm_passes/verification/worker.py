@@ -1,0 +1,104 @@
+"""The process that runs TOSA. It is started as a script and imports neither torch nor this package.
+
+Requests and replies are pickles on standard input and output. Whatever the native tools print goes
+to standard error, which the parent keeps in a file.
+"""
+
+import json
+import os
+import pickle
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import tosa_reference_model
+from tosa.DType import DType
+from tosa.TosaGraph import TosaGraph
+
+# The torch dtypes that may feed each TOSA type. The reference model would take any.
+_CARRIERS = {
+    "BOOL": ("bool",),
+    "INT8": ("int8", "uint8"),
+    "INT16": ("int16", "uint16"),
+    "INT32": ("int32",),
+    "INT64": ("int64",),
+    "FP16": ("float16",),
+    "BF16": ("bfloat16",),
+    "FP32": ("float32",),
+}
+_TYPE_NAMES = {number: name for name, number in vars(DType).items() if name.isupper()}
+
+Signature = list[tuple[str, str, list[int]]]
+
+
+def _signature(tosa: bytes) -> Signature:
+    """Name, type and shape of each input; a dynamic size is negative."""
+    block = TosaGraph.GetRootAs(tosa).Regions(0).Blocks(0)
+    tensors = {tensor.Name(): tensor for tensor in map(block.Tensors, range(block.TensorsLength()))}
+    inputs = [tensors[block.Inputs(index)] for index in range(block.InputsLength())]
+    return [
+        (each.Name().decode(), _TYPE_NAMES[each.Type()], [each.Shape(i) for i in range(each.ShapeLength())])
+        for each in inputs
+    ]
+
+
+def _check(signature: Signature, arrays: list[np.ndarray], dtypes: list[str]) -> None:
+    if len(signature) != len(arrays):
+        raise ValueError(f"the TOSA graph takes {len(signature)} inputs, but is called with {len(arrays)}")
+    for (name, kind, shape), array, dtype in zip(signature, arrays, dtypes, strict=True):
+        if dtype not in _CARRIERS.get(kind, (dtype,)):
+            raise ValueError(f"TOSA input {name} is {kind}, but is given {dtype}")
+        scalar = array.size == 1 and shape in ([], [1])
+        fits = len(shape) == array.ndim and all(
+            declared < 0 or declared == size for declared, size in zip(shape, array.shape, strict=True)
+        )
+        if not (fits or scalar):
+            raise ValueError(f"TOSA input {name} has shape {shape}, but is given {list(array.shape)}")
+
+
+def _resolve(tosa: bytes, shapes: dict[str, list[int]], tool: str, folder: Path) -> bytes:
+    model, case, resolved = (folder / name for name in ("model.tosa", "case.json", "resolved_model.tosa"))
+    resolved.unlink(missing_ok=True)
+    model.write_bytes(tosa)
+    case.write_text(json.dumps({"tosa_file": str(model), "shapes": shapes}))
+    status = subprocess.run([tool, str(case)], stdin=subprocess.DEVNULL, check=False).returncode
+    if status < 0:
+        raise ValueError(f"infer_shapes was killed by signal {-status}")
+    if status or not resolved.exists():
+        raise ValueError("infer_shapes rejected the graph")
+    return resolved.read_bytes()
+
+
+def _run(tosa: bytes, arrays: list, dtypes: list[str], level: str, tool: str, folder: Path) -> list:
+    signature = _signature(tosa)
+    _check(signature, arrays, dtypes)
+    if any(size < 0 for _, _, shape in signature for size in shape):
+        shapes = {name: list(array.shape) for (name, _, _), array in zip(signature, arrays, strict=True)}
+        tosa = _resolve(tosa, shapes, tool, folder)
+    outputs, status = tosa_reference_model.run(
+        tosa, arrays, initialize_variable_tensor_from_numpy=1, tosa_level=level
+    )
+    if status != tosa_reference_model.GraphStatus.TOSA_VALID:
+        raise ValueError(f"the reference model reports {status.name}")
+    return outputs
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while sys.stdin.buffer.peek(1):
+        request = pickle.load(sys.stdin.buffer)
+        reply: list | str
+        try:
+            reply = _run(*request, tool=sys.argv[1], folder=Path(sys.argv[2]))  # type: ignore[misc]
+        except Exception as error:
+            reply = str(error) or type(error).__name__
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()
