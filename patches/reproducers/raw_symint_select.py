@@ -1,0 +1,11 @@
+"""DecomposeSelectPass stores raw slice bounds for a negative index on a dynamic axis."""
+
+import torch
+from common import DYNAMIC_SEQUENCE, Model, assert_no_raw_symints, assert_runs_like, edge_program, run_passes
+from executorch.backends.arm._passes import DecomposeSelectPass
+
+model = Model(lambda x: x[:, -1])
+program = edge_program(model, torch.randn(2, 5, 4), DYNAMIC_SEQUENCE)
+module = run_passes(program.graph_module, DecomposeSelectPass())
+assert_no_raw_symints(module)
+assert_runs_like(module, model, torch.randn(2, 7, 4))
