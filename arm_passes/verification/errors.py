@@ -1,6 +1,6 @@
 """What can go wrong while verifying, and how to say it in one line."""
 
-__all__ = ["ExecutionError", "UsageError", "summarize"]
+__all__ = ["ExecutionError", "UsageError", "root_cause", "summarize"]
 
 
 class UsageError(ValueError):
@@ -9,6 +9,13 @@ class UsageError(ValueError):
 
 class ExecutionError(RuntimeError):
     """A delegate could not be run: its TOSA is invalid, or a tool crashed or hung on it."""
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The error that pass managers have wrapped in their own."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
 
 
 def summarize(error: BaseException, limit: int = 240) -> str:

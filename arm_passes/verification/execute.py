@@ -9,11 +9,12 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
 
 from arm_passes.verification.errors import ExecutionError
 from arm_passes.verification.pool import WorkerPool
 
-__all__ = ["Executor", "ProgramInterpreter", "graph_inputs", "hint", "user_outputs"]
+__all__ = ["Executor", "call_with_control_flow", "graph_inputs", "hint", "user_outputs"]
 
 _CHANNELS_LAST = ((0, 2, 3, 1), (0, 1, 3, 4, 2), (0, 2, 3, 4, 1))
 _BITS = {1: torch.uint8, 2: torch.uint16}
@@ -44,46 +45,35 @@ def user_outputs(program: ExportedProgram, outputs: Sequence[Any]) -> list[Any]:
     return [each for spec, each in zip(specs, outputs, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
 
 
-class ProgramInterpreter(fx.Interpreter):
-    """Interprets the branches and bodies of control flow too, so that overrides reach into them."""
-
-    def __init__(self, module: fx.GraphModule) -> None:
-        super().__init__(module)
-        self.extra_traceback = False
-
-    def nested(self, module: fx.GraphModule) -> "ProgramInterpreter":
-        return type(self)(module)
-
-    def call_function(self, target: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        if target is torch.ops.higher_order.cond:
-            predicate, if_true, if_false, operands = args
-            return self.nested(if_true if predicate else if_false).run(*operands)
-        if target is torch.ops.higher_order.while_loop:
-            condition, body, carried, fixed = args
-            while _only(self.nested(condition).run(*carried, *fixed)):
-                carried = self.nested(body).run(*carried, *fixed)
-            return carried
-        if isinstance(target, torch._ops.HigherOrderOperator):
-            args = tuple(self.nested(each).run if isinstance(each, fx.GraphModule) else each for each in args)
-        return target(*args, **kwargs)
+def call_with_control_flow(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call ``target``. Branches and loop bodies may be any callables; torch would trace them."""
+    if target is torch.ops.higher_order.cond:
+        predicate, if_true, if_false, operands = args
+        return (if_true if predicate else if_false)(*operands)
+    if target is torch.ops.higher_order.while_loop:
+        condition, body, carried, fixed = args
+        while pytree.tree_leaves(condition(*carried, *fixed))[0]:
+            carried = body(*carried, *fixed)
+        return carried
+    return target(*args, **kwargs)
 
 
-def _only(result: Any) -> Any:
-    return result[0] if isinstance(result, (list, tuple)) else result
-
-
-class _LoweredInterpreter(ProgramInterpreter):
+class _Interpreter(fx.Interpreter):
     def __init__(self, module: fx.GraphModule, run_delegate: Callable[..., list[torch.Tensor]]) -> None:
         super().__init__(module)
+        self.extra_traceback = False
         self._run_delegate = run_delegate
 
-    def nested(self, module: fx.GraphModule) -> ProgramInterpreter:
-        return _LoweredInterpreter(module, self._run_delegate)
+    def get_attr(self, target: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        value = super().get_attr(target, args, kwargs)
+        if isinstance(value, fx.GraphModule):  # A branch or a body, which may hold delegates too.
+            return lambda *operands: _Interpreter(value, self._run_delegate).run(*operands)
+        return value
 
     def call_function(self, target: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         if getattr(target, "__name__", "") == "executorch_call_delegate":
             return self._run_delegate(args[0], args[1:])
-        return super().call_function(target, args, kwargs)
+        return call_with_control_flow(target, args, kwargs)
 
 
 def _memory_order(example: torch.Tensor) -> tuple[int, ...]:
@@ -144,7 +134,7 @@ class Executor:
 
         ``on_delegate`` is told each delegate, its inputs, and its outputs or None if it could not run.
         """
-        interpreter = _LoweredInterpreter(program.graph_module, functools.partial(self._call, on_delegate))
+        interpreter = _Interpreter(program.graph_module, functools.partial(self._call, on_delegate))
         with torch.no_grad():
             return user_outputs(program, interpreter.run(*graph_inputs(program, inputs)))
 
@@ -157,14 +147,16 @@ class Executor:
             if hook:
                 hook(delegate, inputs, outputs)
 
+    def tosa(self, delegate: Any) -> bytes:
+        """The TOSA flatbuffer of a ``LoweredBackendModule``."""
+        if delegate.backend_id == "TOSABackend":
+            return bytes(delegate.processed_bytes)
+        if self._tosa_of is None:
+            raise ExecutionError(f"a delegate of {delegate.backend_id} holds no TOSA")
+        return self._tosa_of(delegate)
+
     def run_delegate(self, delegate: Any, inputs: Sequence[Any]) -> list[torch.Tensor]:
         """The outputs of one ``LoweredBackendModule``."""
-        if delegate.backend_id == "TOSABackend":
-            tosa = delegate.processed_bytes
-        elif self._tosa_of:
-            tosa = self._tosa_of(delegate)
-        else:
-            raise ExecutionError(f"a delegate of {delegate.backend_id} holds no TOSA")
         if not all(isinstance(each, torch.Tensor) for each in inputs):
             raise ExecutionError("a size crosses the delegate's boundary; TOSA takes tensors only")
         program = delegate.original_module
@@ -174,7 +166,7 @@ class Executor:
         dtypes = [str(each.dtype).removeprefix("torch.") for each in inputs]
         specs = {spec.key: bytes(spec.value) for spec in delegate.compile_specs}
         level = "EIGHTK" if b"+8k" in specs.get("tosa_spec", b"").lower() else "NONE"
-        results = self._pool.run(bytes(tosa), arrays, dtypes, level)
+        results = self._pool.run(self.tosa(delegate), arrays, dtypes, level)
         returned = user_outputs(program, program.graph.output_node().args[0])
         if len(results) != len(returned):
             raise ExecutionError(f"the TOSA graph returns {len(results)} tensors, not {len(returned)}")

@@ -1,0 +1,193 @@
+"""The ``verify-arm`` command. Torch is imported only once there is a model to verify."""
+
+import argparse
+import contextlib
+import dataclasses
+import io
+import os
+import shlex
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from arm_passes.verification.console import Progress, muted, wants_color
+from arm_passes.verification.errors import UsageError, summarize
+from arm_passes.verification.formats import check_writable, to_json, to_junit, write_atomically
+from arm_passes.verification.options import Options
+from arm_passes.verification.render import count, render
+from arm_passes.verification.report import Report, versions
+
+__all__ = ["main"]
+
+_DESCRIPTION = """\
+Lower a model for Arm once, run it on the TOSA reference model at sizes chosen
+to break it, and name the pass at fault."""
+_EPILOG = """\
+A .py model defines ModelUnderTest and ModelInputs, and may define ModelKwargs
+and ModelDynamicShapes. Model files run as code: use only those that you trust.
+
+exit status: 0 verified, 1 a fault was found, 2 bad input or a missing tool"""
+_REPRODUCERS = "reproducers"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="verify-arm",
+        usage="%(prog)s MODEL [MODEL ...] [options]",
+        description=_DESCRIPTION,
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+    )
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help="a .py file, a .pt2 program or a reproducer folder")
+    add("--version", action="store_true", help="show our version and upstream's, and exit")
+
+    add = parser.add_argument_group("lowering").add_argument
+    targets = "a TOSA specification, ethos-u55-128 and the like, or vgf"
+    add("-t", "--target", help=f"{targets}; INT quantizes (default: {Options.target})")
+    add("--stock", action="store_true", help="use stock ExecuTorch, without arm_passes")
+    add("--quantize", action="store_true", help="quantize for a target that runs float too")
+    repeated = {"action": "append", "metavar": "FILE"}
+    add("--calibration", dest="calibration_files", help="calibrate on these samples", **repeated)
+
+    add = parser.add_argument_group("sizes").add_argument
+    add("--trials", type=int, metavar="N", help=f"how many sizes to choose (default: {Options.trials})")
+    add("--seed", type=int, metavar="N", help="for random sizes and values (default: 0)")
+    shape = "also run this size, as in x:1x3x40x41 or ids:1x9,mask:1x9; repeatable"
+    add("--shape", dest="shapes", action="append", metavar="SHAPE", help=shape)
+    add("--inputs", dest="input_files", help="also run these samples (.pt, .npz, .npy)", **repeated)
+    add("--max-elements", type=int, metavar="N", help=f"limit for an input (default: {Options.max_elements})")
+
+    add = parser.add_argument_group("running").add_argument
+    add("--atol", type=float, help="absolute tolerance (default: 1e-3, or 3 output steps in int8)")
+    add("--rtol", type=float, help="relative tolerance (default: 1e-4, or 0 in int8)")
+    add("-j", "--jobs", type=int, metavar="N", help="sizes to run at once (default: one a core, up to 4)")
+    add("--timeout", type=float, metavar="SECONDS", help=f"for one delegate run (default: {Options.timeout})")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", metavar="FILE", help="write the report as JSON")
+    add("--junit", metavar="FILE", help="write the report as JUnit XML")
+    add("--reproducers", metavar="FOLDER", help=f"where faults are saved (default: {_REPRODUCERS})")
+    add("-v", "--verbose", action="store_true", help="show tracebacks and upstream's logs")
+    return parser
+
+
+def _own_command() -> str:
+    """How to start this tool again from the same shell."""
+    script = Path(sys.argv[0])
+    if script.name == "verify_arm.py":
+        return shlex.join([_spelling(Path(sys.executable)), sys.argv[0]])
+    return shlex.quote(_spelling(script)) if script.name == "verify-arm" else "verify-arm"
+
+
+def _spelling(program: Path) -> str:
+    if shutil.which(program.name) == str(program):
+        return program.name
+    nearby = program.is_relative_to(Path.cwd()) and program.parent != Path.cwd()
+    return str(program.relative_to(Path.cwd()) if nearby else program)
+
+
+@contextlib.contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Let a job runner's SIGTERM, or a closed terminal, clean up as Ctrl-C does."""
+    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _verify(model: str, options: Options) -> Report:
+    """A report whatever happens, so that one model does not stop the rest."""
+    try:
+        with (
+            Progress(Path(model).name, in_place=not options.verbose) as progress,
+            contextlib.nullcontext() if options.verbose else muted(),
+        ):
+            from arm_passes.verification.api import verify
+
+            return verify(model, progress=progress, **dataclasses.asdict(options))
+    except Exception as error:
+        if options.verbose:
+            traceback.print_exc()
+        cause = summarize(error, limit=1000)
+        if isinstance(error, ImportError):
+            cause = f"a package is missing or broken: {cause}"
+        elif not isinstance(error, UsageError):
+            cause = f"{model}: unexpected {cause} (--verbose shows where)"
+        return Report(model, options.target, options.stock, error=cause)
+
+
+def _show(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # The reader has seen enough; the files and the exit status are still due.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    given = vars(_parser().parse_intermixed_args(argv))
+    if given.pop("version", False):
+        _show("\n".join(f"{name} {version}" for name, version in versions().items()))
+        return 0
+    models = given.pop("models", None)
+    if not models:
+        raise UsageError("no MODEL given (see --help)")
+    writers = {"json": to_json, "junit": to_junit}
+    outputs = [(given.pop(name), writer) for name, writer in writers.items() if name in given]
+    options = Options(**{"reproducers": _REPRODUCERS, **given})
+    used = {Path(each).resolve() for each in (*models, *options.input_files, *options.calibration_files)}
+    for path, _ in outputs:
+        check_writable(path)
+        if Path(path).resolve() in used:
+            raise UsageError(f"cannot write {path}: this command already uses that file")
+        used.add(Path(path).resolve())
+    if "reproducers" in given:
+        check_writable(given["reproducers"], folder=True)
+
+    reports = []
+    width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else 100
+    for model in models:
+        reports.append(report := _verify(model, options))
+        if report.error:
+            print(f"verify-arm: error: {report.error}", file=sys.stderr)
+            continue
+        color = wants_color(sys.stdout)
+        text = render(report, color=color, verbose=options.verbose, command=_own_command(), width=width)
+        _show(text + "\n" * (len(models) > 1))
+    if len(models) > 1:
+        failed = "".join(f"\n  not verified: {report.model}" for report in reports if not report.ok)
+        _show(f"{sum(report.ok for report in reports)} of {count(len(reports), 'model')} verified{failed}")
+    for path, writer in outputs:
+        write_atomically(path, writer(reports))
+    return max(report.exit_code for report in reports)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with _terminate_as_interrupt():
+            return _run(argv)
+    except UsageError as error:
+        print(f"verify-arm: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("verify-arm: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,187 @@
+"""The differential check of one pass, for the tests of its author.
+
+def test_my_pass():
+    check_pass(MyPass(), Net(), (torch.randn(2, 9, 8),), dynamic_shapes=({1: Dim("t", min=4, max=24)},))
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from arm_passes.symbolic import find_raw_symints
+from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
+from arm_passes.upstream import tools
+from arm_passes.verification import round_trip
+from arm_passes.verification.api import quiet
+from arm_passes.verification.blame import wrong_node
+from arm_passes.verification.choice import choose_sizes, counterexample
+from arm_passes.verification.compare import Tolerance, compare
+from arm_passes.verification.errors import summarize
+from arm_passes.verification.loading import Source
+from arm_passes.verification.model import Model, evaluating, export_model
+from arm_passes.verification.nodes import blame_on
+from arm_passes.verification.options import Options
+from arm_passes.verification.quantize import is_quantized, output_steps, quantize
+from arm_passes.verification.render import describe
+from arm_passes.verification.report import Finding
+from arm_passes.verification.samples import Sample, make_sample
+from arm_passes.verification.simulate import simulate, trace
+from arm_passes.verification.snapshot import Snapshot
+from arm_passes.verification.sweep import volume
+from arm_passes.verification.targets import parse_target
+from arm_passes.verification.watch import rewritten_node
+
+__all__ = ["PassCheckError", "check_pass"]
+
+Pass = type | Callable[[torch.fx.GraphModule], Any]
+
+
+class PassCheckError(AssertionError):
+    """``findings`` holds one entry for each check that failed; its ``stage`` says which."""
+
+    def __init__(self, findings: list[Finding]) -> None:
+        lines = ("\n  ".join([f"{each.stage}: {each.message}", *describe(each)]) for each in findings)
+        super().__init__("\n".join(lines))
+        self.findings = findings
+
+
+def _apply(graph_pass: Any, program: ExportedProgram) -> str:
+    if isinstance(graph_pass, type):
+        wants_program = "exported_program" in inspect.signature(graph_pass).parameters
+        graph_pass = graph_pass(exported_program=program) if wants_program else graph_pass()
+    tools.apply_pass(graph_pass, program)
+    return getattr(graph_pass, "__name__", type(graph_pass).__name__)
+
+
+def _to_edge(program: ExportedProgram) -> ExportedProgram:
+    from executorch.exir import EdgeCompileConfig, to_edge
+
+    # Arm's partitioner keeps linear whole for its own passes.
+    config = EdgeCompileConfig(_check_ir_validity=False, preserve_ops=[torch.ops.aten.linear.default])
+    return to_edge(program, compile_config=config).exported_program()
+
+
+def _first_wrong(
+    snapshot: Snapshot, samples: Sequence[Sample], model: Model, tolerance: Tolerance
+) -> tuple[Sample, str, Callable[[Snapshot], torch.fx.Node | None]] | None:
+    """The first sample that ``snapshot`` gets wrong, how, and a search for the node given a right graph."""
+    for sample in samples:
+        values: dict[torch.fx.Node, Any] = {}
+        try:
+            difference = compare(trace(snapshot, sample.inputs, values), model(sample.inputs), tolerance)
+            problem, output = difference.problem, difference.output
+        except Exception as error:
+            problem, output = f"the graph cannot be run: {summarize(error)}", 0
+        if problem:
+            break
+    else:
+        return None
+
+    def locate(right: Snapshot) -> torch.fx.Node | None:
+        known: dict[torch.fx.Node, Any] = {}
+        try:
+            trace(right, sample.inputs, known)
+        except Exception:
+            return None
+        return wrong_node(snapshot, values, known, output)
+
+    return sample, problem, locate
+
+
+def _round_trip(program: ExportedProgram, passes: list[str], sample: Sample) -> str:
+    """What goes wrong in saving and loading ``program``; empty if nothing."""
+    try:
+        round_trip.make_portable(program)
+        loaded = round_trip.load(round_trip.save(program))
+    except Exception as error:
+        return f"torch.export cannot save and load the program: {summarize(error)}"
+    # The format has no place for folded quantization parameters.
+    metadata = {node.name: node.meta for node in program.graph.nodes}
+    for node in loaded.graph.nodes:
+        node.meta.update({key: each for key, each in metadata.get(node.name, {}).items() if "qparams" in key})
+    try:
+        expected = simulate(Snapshot(program.graph_module, program, passes), sample.inputs)
+    except Exception:
+        return round_trip.changed_ranges(program, loaded)  # The numerics check has reported it.
+    try:
+        actual = simulate(Snapshot(loaded.graph_module, loaded, passes), sample.inputs)
+    except Exception as error:
+        return f"the loaded program cannot be run: {summarize(error)}"
+    return round_trip.changed_ranges(program, loaded) or compare(actual, expected, Tolerance()).problem
+
+
+def check_pass(
+    graph_pass: Pass,
+    model: torch.nn.Module | ExportedProgram,
+    args: tuple = (),
+    kwargs: dict[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    before: Sequence[Pass] = (),
+    after: Sequence[Pass] = (),
+    target: str = Options.target,
+    trials: int = 8,
+    seed: int = 0,
+    atol: float | None = None,
+    rtol: float | None = None,
+    must_change: bool = True,
+) -> None:
+    """Raise ``PassCheckError`` unless ``graph_pass`` is right on the edge program of ``model``.
+
+    Right means: no raw SymInt, no guard beyond the declared ranges, the model's results at ``trials`` sizes,
+    and the same ranges and results after ``torch.export.save`` and ``load``. A pass that leaves the graph as
+    it was has not been tested, so that fails too, unless ``must_change`` is false.
+
+    A pass is an instance, a function, or a class, which gets the program if it takes ``exported_program``.
+    ``before`` prepares the graph, and ``after`` completes a rewrite that takes several passes.
+    An INT ``target`` quantizes the model first.
+    """
+    __tracebackhide__ = True
+    with quiet(), evaluating(model), torch.no_grad():
+        parsed = parse_target(target)
+        reference = export_model(Source(model, args, kwargs or {}, dynamic_shapes))
+        chosen, _ = choose_sizes(
+            reference.program, reference.space, max(1, trials), seed, Options.max_elements
+        )
+        samples = sorted((make_sample(reference, sizes, why, seed) for sizes, why in chosen), key=volume)
+        samples = [sample for sample in samples if reference.runs(sample.inputs)]
+        samples = samples or [make_sample(reference, reference.space.example, "example", seed)]
+        if not parsed.runs_float and not is_quantized(reference.program):
+            reference = quantize(reference, parsed.quantizer(stock=False), [each.inputs for each in samples])
+        tolerance = Tolerance(atol, rtol, output_steps(reference.program))
+        program = _to_edge(reference.program)
+        if shape_env := shape_env_of(program.graph_module):
+            declare_ranges(shape_env, reference.program.range_constraints)
+
+        with tools.lowering_context(parsed.compile_spec, shape_env):
+            passes = [_apply(each, program) for each in before]
+            start = Snapshot(program.graph_module, program, passes)
+            listing, since = str(start), len(shape_env.guards) if shape_env else 0
+            passes.append(name := _apply(graph_pass, program))
+            result = Snapshot(program.graph_module, program, passes)
+
+            findings = []
+            if must_change and str(result) == listing:
+                findings.append(Finding("lower", f"{name} left the graph as it was, so nothing was tested"))
+            if raw := next(iter(find_raw_symints(program.graph_module)), None):
+                message = f"the size {raw.value} is stored raw in a node's arguments"
+                findings.append(Finding("raw-symints", message, blame_on(name, raw.node)))
+            for guard in added_guards(shape_env, since)[:1]:
+                sizes = counterexample(reference.space, guard)
+                blame = blame_on(name, rewritten_node(start, result, guard.free_symbols))
+                shapes = None if sizes is None else reference.space.shapes(sizes)
+                findings.append(Finding("guards", f"the graph now holds only where {guard}", blame, shapes))
+
+            passes += [_apply(each, program) for each in after]
+            if wrong := _first_wrong(
+                Snapshot(program.graph_module, program, passes), samples, reference, tolerance
+            ):
+                sample, problem, locate = wrong
+                findings.append(Finding("numerics", problem, blame_on(name, locate(start)), sample.shapes))
+            if problem := _round_trip(program, passes, samples[-1]):
+                findings.append(Finding("round-trip", problem))
+    if findings:
+        raise PassCheckError(findings)

@@ -1,0 +1,116 @@
+"""What verifying needs from ExecuTorch and torch beyond their public, stable parts."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import IO, Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+__all__ = [
+    "any_operator_verifier",
+    "apply_pass",
+    "int8_configuration",
+    "load_program",
+    "lowering_context",
+    "register_quantized_operators",
+    "rejection_reasons",
+    "scoped_pass_insertions",
+    "stock_class",
+]
+
+_ARM = "executorch.backends.arm"
+
+
+def stock_class(family: str, role: str) -> type:
+    """The stock ``CompileSpec``, ``Partitioner`` or ``Quantizer`` of ``TOSA``, ``EthosU`` or ``Vgf``."""
+    if role == "Quantizer":
+        return getattr(import_module(f"{_ARM}.quantizer"), family + role)
+    module = "partitioner" if role == "Partitioner" else "compile_spec"
+    name = "TosaCompileSpec" if (family, role) == ("TOSA", "CompileSpec") else family + role
+    return getattr(import_module(f"{_ARM}.{family.lower()}.{module}"), name)
+
+
+def int8_configuration() -> Any:
+    return import_module(f"{_ARM}.quantizer").get_symmetric_quantization_config()
+
+
+def register_quantized_operators() -> None:
+    """Loading a quantized program needs the operators, and ``to_executorch`` their out variants."""
+    import_module(f"{_ARM}.quantizer")
+
+
+def load_program(file: IO[bytes]) -> ExportedProgram:
+    """``torch.export.load``, which logs the cause of a failure and raises an error without it."""
+    from torch.export.pt2_archive._package import load_pt2
+
+    programs = load_pt2(file).exported_programs
+    if "model" not in programs and len(programs) != 1:
+        raise ValueError(f"it holds {len(programs)} exported programs")
+    return programs.get("model") or next(iter(programs.values()))
+
+
+@contextlib.contextmanager
+def scoped_pass_insertions() -> Iterator[Callable[[], bool]]:
+    """Undo registrations in Arm's process-wide table of inserted passes. Yields: were there any?"""
+    table = import_module(f"{_ARM}._passes.arm_pass_manager")._registered_pass_insertions
+
+    def copy() -> dict[type, Any]:
+        return {
+            anchor: dataclasses.replace(
+                each, before_passes=list(each.before_passes), after_passes=list(each.after_passes)
+            )
+            for anchor, each in table.items()
+        }
+
+    saved = copy()
+    try:
+        yield lambda: table != saved
+    finally:
+        table.clear()
+        table.update(saved)
+
+
+def rejection_reasons(partitioner: Any) -> dict[fx.Node, str]:
+    """Fills, as a stock ``partitioner`` runs, with why it left each node out. Stock only logs that."""
+    reasons: dict[fx.Node, str] = {}
+    tag_module = partitioner._tag_module
+
+    def recording(module: Any, program: Any, reporter: Any, *rest: Any, **named: Any) -> Any:
+        tags = tag_module(module, program, reporter, *rest, **named)
+        reasons.update(reporter._rejected_nodes)
+        return tags
+
+    partitioner._tag_module = recording
+    return reasons
+
+
+def lowering_context(compile_spec: Any, shape_env: Any) -> contextlib.AbstractContextManager:
+    """The context in which Arm's passes and the TOSA dialect look up the target."""
+    return import_module(f"{_ARM}.tosa.specification").TosaLoweringContext(compile_spec.tosa_spec, shape_env)
+
+
+def apply_pass(graph_pass: Callable[[fx.GraphModule], Any], program: ExportedProgram) -> None:
+    """Run one pass on ``program`` in place, and keep its signature in step, as Arm's manager does."""
+    from executorch.exir.program._program import _get_updated_graph_signature
+
+    result = graph_pass(program.graph_module)
+    module: torch.fx.GraphModule = program.graph_module if result is None else result.graph_module
+    module.recompile()
+    program._graph_module = module
+    program._graph_signature = _get_updated_graph_signature(program.graph_signature, module)
+
+
+@functools.cache
+def any_operator_verifier() -> type:
+    """torch's verifier, but open to operators outside ATen. A saved program names it by its dialect."""
+    from torch._export.verifier import Verifier
+
+    class AnyOperatorVerifier(Verifier):
+        dialect = "ARM_PASSES_MID_PIPELINE"
+
+    return AnyOperatorVerifier

@@ -1,0 +1,94 @@
+"""A model that has been exported, with what it takes to call it on flat inputs."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from arm_passes.verification.errors import UsageError, summarize
+from arm_passes.verification.execute import hint
+from arm_passes.verification.loading import Source
+from arm_passes.verification.sizes import SizeSpace, user_placeholders
+
+__all__ = ["Model", "evaluating", "export_model"]
+
+
+def _clone(tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), tree)
+
+
+def _call(module: torch.nn.Module, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Call ``module`` on copies, so that one that updates its buffers or inputs starts afresh each time."""
+    with torch.no_grad():
+        buffers = _clone(dict(module.named_buffers()))
+        return torch.func.functional_call(module, buffers, _clone(args), _clone(kwargs))
+
+
+def _stand_in(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return hint(value) if isinstance(value, torch.SymInt) else value
+    make = torch.randn if value.is_floating_point() else torch.ones
+    return make([hint(size) for size in value.shape], dtype=value.dtype)
+
+
+class Model:
+    """An exported ``program``, its flat ``example`` inputs, and the ``space`` of sizes that it declares.
+
+    Calling it runs the reference: the eager ``module`` if there is one, and the program if not.
+    """
+
+    def __init__(self, program: ExportedProgram, module: torch.nn.Module | None = None) -> None:
+        self.program = program
+        if program.example_inputs:
+            self.example = pytree.tree_leaves(program.example_inputs)
+        else:
+            self.example = [_stand_in(node.meta.get("val")) for node in user_placeholders(program)]
+        self.space = SizeSpace(program, self.example)
+        self._module = program.module(check_guards=False) if module is None else module
+        self._lock = threading.Lock()
+
+    def arguments(self, inputs: Sequence[Any]) -> tuple[tuple, dict[str, Any]]:
+        """Copies of flat ``inputs``, as the model's positional and keyword arguments."""
+        return pytree.tree_unflatten(_clone(list(inputs)), self.program.call_spec.in_spec)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        with self._lock:
+            return pytree.tree_leaves(_call(self._module, *self.arguments(inputs)))
+
+    def runs(self, inputs: Sequence[Any]) -> bool:
+        try:
+            self(inputs)
+        except Exception:
+            return False
+        return True
+
+
+@contextlib.contextmanager
+def evaluating(module: object) -> Iterator[bool]:
+    """Hold ``module`` in evaluation mode. Yields whether any of it was in training mode."""
+    parts = module.modules() if isinstance(module, torch.nn.Module) else ()
+    training = [part for part in parts if part.training]
+    try:
+        for part in training:
+            part.training = False  # Not eval(): an unlifted program refuses it.
+        yield bool(training)
+    finally:
+        for part in training:
+            part.training = True
+
+
+def export_model(source: Source) -> Model:
+    if isinstance(source.model, ExportedProgram):
+        return Model(source.model)
+    try:
+        _call(source.model, source.args, source.kwargs)
+    except Exception as error:
+        raise UsageError(f"the model does not run on its example inputs: {summarize(error)}") from error
+    program = torch.export.export(
+        source.model, _clone(source.args), _clone(source.kwargs), dynamic_shapes=source.dynamic_shapes
+    )
+    return Model(program, source.model)
