@@ -61,7 +61,8 @@ def _earliest_place(args: Iterable[Any]) -> Node:
     return place
 
 
-def _create(graph: Graph, place: Node, target: Callable[..., Any], args: tuple[Any, ...]) -> Node:
+def create_after(graph: Graph, place: Node, target: Callable[..., Any], args: tuple[Any, ...]) -> Node:
+    """Creates a size node, with its traced value, right after ``place``."""
     with graph.inserting_after(place):
         node = graph.call_function(target, args)
     values = [value_of(arg) if isinstance(arg, Node) else arg for arg in args]
@@ -107,7 +108,7 @@ class _Emitter:
         key = self._key(recipe.target, args)
         node = self.nodes.get(key)
         if node is None or node._erased or node.target is not recipe.target or node.args != args:
-            node = self.nodes[key] = _create(self.graph, _earliest_place(args), recipe.target, args)
+            node = self.nodes[key] = create_after(self.graph, _earliest_place(args), recipe.target, args)
         elif not point.follows(node) and (place := _earliest_place(args)).next is not node:
             place.append(node)
         return node
@@ -157,7 +158,7 @@ def _query(graph: Graph, target: Callable[..., Any], tensor: Node, *args: int) -
         outputs = graph.find_nodes(op="output", sort=False)
         if outputs and not place < outputs[0]:
             place = outputs[0].prev
-    node = _create(graph, place, target, (tensor, *args))
+    node = create_after(graph, place, target, (tensor, *args))
     point.advance_past(node)
     return node
 

@@ -175,7 +175,11 @@ def settled(size: Size) -> Size:
 
 def always_equal(left: Size, right: Size) -> bool:
     """Whether two sizes agree over the declared ranges."""
-    if isinstance(left, torch.SymInt) and isinstance(right, torch.SymInt) and left.node.expr == right.node.expr:
+    if (
+        isinstance(left, torch.SymInt)
+        and isinstance(right, torch.SymInt)
+        and left.node.expr == right.node.expr
+    ):
         return True
     return bounds(left - right) == (0, 0)
 

@@ -52,7 +52,9 @@ def repair_raw_symints(graph_module: GraphModule, *, mode: Literal["live", "inpu
     found = list(find_raw_symints(graph_module))
     edits = []
     for node, module in {raw.node: raw.module for raw in found}.items():
-        names = [argument.name for argument in getattr(getattr(node.target, "_schema", None), "arguments", ())]
+        names = [
+            argument.name for argument in getattr(getattr(node.target, "_schema", None), "arguments", ())
+        ]
         names += [""] * len(node.args)
 
         def repaired(name: str, argument: Any, node: Node = node, module: GraphModule = module) -> Any:
@@ -110,7 +112,9 @@ def _pass_in_from_caller(root: GraphModule, module: GraphModule, value: Any) -> 
         for call in parent.graph.nodes:
             if not isinstance(call.target, torch._ops.HigherOrderOperator):
                 continue
-            attributes = [getattr(parent, str(n.target), None) for n in call.all_input_nodes if n.op == "get_attr"]
+            attributes = [
+                getattr(parent, str(n.target), None) for n in call.all_input_nodes if n.op == "get_attr"
+            ]
             bodies = [body for body in attributes if isinstance(body, GraphModule)]
             if module not in bodies or not isinstance(call.args[-1], list | tuple):
                 continue

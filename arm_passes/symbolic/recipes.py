@@ -91,7 +91,7 @@ class Solver:
         """From a known sum or product, learns the part of it that is still unknown."""
         if not (expr.is_Add or expr.is_Mul) or not expr.is_integer:
             return
-        unknown = [part for part in expr.args if not self._solvable(part)]
+        unknown = [part for part in expr.args if not self.solvable(part)]
         if not unknown:
             return
         rest = expr.func(*(part for part in expr.args if part not in unknown))
@@ -101,7 +101,8 @@ class Solver:
             undo = operator.sub if expr.is_Add else operator.floordiv
             self._known.setdefault(expr.func(*unknown), Call(undo, (recipe, self.solve(rest))))
 
-    def _solvable(self, expr: sympy.Basic) -> bool:
+    def solvable(self, expr: sympy.Basic) -> bool:
+        """Whether ``expr`` has a recipe."""
         try:
             self.solve(expr)
         except Unsolved:
@@ -173,12 +174,12 @@ class Solver:
                 times = expr.as_coefficients_dict().get(term, 0) / factor
                 rest = expr - times * whole
                 smaller = rest == 0 or len(sympy.Add.make_args(rest)) < len(expr.args)
-                if times and times.is_Integer and smaller and self._solvable(rest):
+                if times and times.is_Integer and smaller and self.solvable(rest):
                     scaled = recipe if times == 1 else Call(operator.mul, (recipe, int(times)))
                     return scaled if rest == 0 else Call(operator.add, (scaled, self.solve(rest)))
             elif expr.is_Mul and whole.is_Mul:
                 rest = expr / whole
-                if rest.as_numer_denom()[1] == 1 and self._solvable(rest):
+                if rest.as_numer_denom()[1] == 1 and self.solvable(rest):
                     return Call(operator.mul, (recipe, self.solve(rest)))
             elif isinstance(expr, FloorDiv) and isinstance(whole, FloorDiv):
                 # torch folds (n // a + k) // b into (n + k * a) // (a * b).

@@ -1,0 +1,42 @@
+"""``arange(start, end, step)`` with a size among its bounds
+-> a slice of the constant ``arange`` that covers every size in the declared range
+
+Stock computes ``arange`` ahead of time, which needs concrete bounds.
+"""
+
+from torch.fx import Node
+
+from arm_passes.passes.rewrite import Builder, Rewrite, operands, shape_of
+from arm_passes.symbolic.canonical import touches_dynamic
+from arm_passes.symbolic.ranges import Size, bounds
+from arm_passes.upstream.arm import edge
+
+
+def table_layout(node: Node) -> tuple[float, Size, int] | None:
+    """The table's first value, where ``node`` starts in it, and its length; None if no table serves."""
+    named, (count,) = operands(node), shape_of(node)
+    start, step = named["start"], named["step"]
+    if not isinstance(step, int | float):
+        return None
+    if isinstance(start, int | float):
+        return start, 0, bounds(count)[1]
+    if abs(step) != 1 or not start.node.is_int():
+        return None
+    first = bounds(start)[step < 0]
+    offset = (start - first) * int(step)
+    return first, offset, bounds(offset + count)[1]
+
+
+class DecomposeDynamicArangePass(Rewrite):
+    """Turns a dynamic ``arange`` into a slice of a constant."""
+
+    targets = (edge.arange.start_step,)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if not touches_dynamic(node) or (layout := table_layout(node)) is None:
+            return None
+        (first, offset, length), step = layout, operands(node)["step"]
+        # Half a step short of the end, so that rounding cannot add an element.
+        end = first + length * step if isinstance(step, int) else first + (length - 0.5) * step
+        table = build.inheriting(edge.arange.start_step, first, end, step, **node.kwargs)
+        return build(edge.slice_copy.Tensor, table, 0, offset, offset + shape_of(node)[0])

@@ -1,0 +1,72 @@
+"""``avg_pool2d(x)`` on a dynamic height or width
+-> ``permute(tosa.AVG_POOL2D(PAD or SLICE(permute(x)), pad=[...]))``
+
+TOSA leaves its own padding out of the divisor. Padding that torch counts therefore becomes a PAD; padding
+that torch leaves out, and the overhang in ``ceil_mode``, stay with the operator. Stock branches on the remainder.
+"""
+
+import math
+
+import torch
+from torch.fx import Node
+
+from arm_passes.passes.fit import fit
+from arm_passes.passes.rewrite import (
+    Builder,
+    Rewrite,
+    dtype_of,
+    first_input,
+    input_qparams,
+    operands,
+    shape_of,
+)
+from arm_passes.passes.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Window, windows_of
+from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.ranges import Size, settled, smaller
+from arm_passes.upstream.arm import edge, tosa
+
+
+def split_padding(
+    window: Window, size: Size, counts_padding: bool, counts_overhang: bool
+) -> tuple[Size, ...]:
+    """(before, after) to add to or crop from the input, then (before, after) for the operator itself."""
+    trailing = window.trailing_padding(size)
+    before = window.padding if counts_padding else 0
+    after = trailing if counts_overhang else settled(smaller(trailing, before))
+    return before, after, window.padding - before, settled(trailing - after)
+
+
+class RewriteDynamicAvgPoolPass(Rewrite):
+    """Turns ``avg_pool2d`` into ``AVG_POOL2D``."""
+
+    targets = (edge.avg_pool2d.default,)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        x, windows, named = first_input(node), windows_of(node), operands(node)
+        shape, dtype, divisor = shape_of(x), dtype_of(x), named["divisor_override"]
+        if not is_dynamic(shape[-2:]):
+            return None
+        margins, pad = {}, []
+        for position, (axis, window) in enumerate(windows.items(), 1):
+            counted = named["count_include_pad"] or bool(divisor), bool(divisor)
+            before, after, *own = split_padding(window, shape[axis], *counted)
+            margins[position] = before, after
+            pad += own
+        quantized = input_qparams(node), node.meta.get("output_qparams", {}).get(0)
+        zero_points = [each.get_zp_per_tensor() if each else 0 for each in quantized]
+        kernel, stride = [w.kernel for w in windows.values()], [w.stride for w in windows.values()]
+        image = build(edge.permute_copy.default, build.view(x, [1, *shape][-4:]), TO_CHANNELS_LAST)
+        pooled = build.inheriting(
+            tosa.AVG_POOL2D.default,
+            fit(build, image, margins, zero_points[0]),
+            *(build.constant(zero_point, dtype) for zero_point in zero_points),
+            kernel,
+            stride,
+            pad,
+            torch.float32 if dtype.is_floating_point else torch.int32,
+        )
+        if divisor and divisor != math.prod(kernel):
+            pooled = build(
+                edge.mul.Tensor, pooled, build.constant(math.prod(kernel) / divisor, dtype, rank=4)
+            )
+        return build.view(build(edge.permute_copy.default, pooled, TO_CHANNELS_FIRST), shape_of(node))

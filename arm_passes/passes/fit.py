@@ -1,0 +1,28 @@
+"""Pads or crops a tensor by amounts that vary with its size, in as few copies as the ranges allow."""
+
+from torch.fx import Node
+
+from arm_passes.passes.rewrite import Builder, shape_of
+from arm_passes.symbolic.ranges import Size, bounds, settled
+from arm_passes.upstream.arm import tosa
+
+
+def _padding_for(margin: Size) -> Size:
+    lowest, highest = bounds(margin)
+    # Padding by the most that is ever needed, then cropping, keeps Max out of the size expressions.
+    return settled(margin) if lowest >= 0 else max(highest, 0)
+
+
+def fit(build: Builder, x: Node, margins: dict[int, tuple[Size, Size]], value: float = 0) -> Node:
+    """Adds (before, after) elements of ``value`` on each axis in ``margins``; a negative amount removes them."""
+    padding: list[Size] = []
+    starts, sizes, crops = [], [], False
+    for axis, size in enumerate(shape_of(x)):
+        before, after = margins.get(axis, (0, 0))
+        padding += [_padding_for(before), _padding_for(after)]
+        starts.append(settled(padding[-2] - before))
+        sizes.append(size + before + after)
+        crops |= min(bounds(before)[0], bounds(after)[0]) < 0
+    if any(bounds(amount)[1] > 0 for amount in padding):
+        x = build(tosa.PAD.default, x, padding, value=value)
+    return build(tosa.SLICE.default, x, starts, sizes) if crops else x

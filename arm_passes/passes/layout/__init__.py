@@ -1,0 +1,1 @@
+"""Removes transposes from a graph with dynamic shapes."""

@@ -1,0 +1,47 @@
+"""``mean(x, dims)`` over a dynamic axis, in float
+-> ``sum(x, dims) / n``, with ``n`` a size
+
+Stock counts the elements with a tensor as large as the reduced axes together.
+"""
+
+import math
+
+import torch
+from torch.fx import Node
+
+from arm_passes.passes.rewrite import Builder, Rewrite, first_input, operands, shape_of
+from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.ranges import Size
+from arm_passes.upstream.arm import aten_op, edge
+
+MEANS = (torch.ops.aten.mean.dim, torch.ops.aten.mean.default)
+
+
+def reduced_axes(node: Node) -> list[int]:
+    """The axes that a mean or variance reduces."""
+    rank = len(shape_of(first_input(node)))
+    dims = operands(node).get("dim")
+    return sorted(dim % rank for dim in ([dims] if isinstance(dims, int) else dims or range(rank)))
+
+
+def reduced_count(node: Node) -> Size:
+    """How many elements go into each result."""
+    shape = shape_of(first_input(node))
+    return math.prod(shape[axis] for axis in reduced_axes(node))  # type: ignore[return-value]
+
+
+def is_mean(node: Node) -> bool:
+    """Whether ``node`` is a mean, in the ATen or the edge dialect."""
+    return aten_op(node.target) in MEANS
+
+
+class DecomposeDynamicMeanPass(Rewrite):
+    """Turns a float mean over a dynamic axis into a sum and a division."""
+
+    targets = (edge.mean.dim, edge.mean.default)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if not is_dynamic(count := reduced_count(node)):
+            return None
+        total = build(edge.sum.dim_IntList, first_input(node), reduced_axes(node), True)
+        return build.view(build(edge.div.Scalar, total, count), shape_of(node))

@@ -1,0 +1,171 @@
+"""What the rewrites share: reading a node's operands, building its replacement, and the traversal."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import torch
+from executorch.exir.pass_base import PassResult
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch.fx import GraphModule, Node, map_arg
+from torch.fx.node import map_aggregate
+
+from arm_passes.symbolic import materialize_symints
+from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node
+from arm_passes.symbolic.guards import no_new_guards
+from arm_passes.symbolic.ranges import Size, always_equal
+from arm_passes.symbolic.raw import graph_modules
+from arm_passes.symbolic.sources import SYMBOLIC
+from arm_passes.upstream.arm import SPECIAL_DTYPE, ArmPass, aten_op, edge
+from arm_passes.upstream.retrace import fake_call
+
+QPARAMS = ("input_qparams", "output_qparams")
+
+
+def shape_of(node: Node) -> list[Size]:
+    """The traced shape of a tensor node."""
+    return list(node.meta["val"].shape)
+
+
+def dtype_of(node: Node) -> torch.dtype:
+    """The traced dtype of a tensor node."""
+    return node.meta["val"].dtype
+
+
+def operands(node: Node) -> dict[str, Any]:
+    """The arguments of an operator by name, defaults included, with each size node's value in its place."""
+    schema = aten_op(node.target)._schema.arguments
+    named = {each.name: each.default_value for each in schema}
+    named |= dict(zip((each.name for each in schema), node.args, strict=False)) | dict(node.kwargs)
+
+    def resolve(argument: Node) -> Any:
+        value = argument.meta.get("val")
+        return value if is_size_node(argument) or isinstance(value, SYMBOLIC) else argument
+
+    return dict(map_arg(named, resolve))
+
+
+def first_input(node: Node) -> Node:
+    """The tensor that an operator works on."""
+    return node.all_input_nodes[0]
+
+
+def input_qparams(node: Node) -> Any:
+    """The folded quantization parameters of the first input, or None in float."""
+    return node.meta.get("input_qparams", {}).get(0)
+
+
+class Builder:
+    """Creates nodes before ``source``, with its provenance. Sizes among the arguments become nodes."""
+
+    def __init__(self, source: Node, fake_mode: Any) -> None:
+        self.source, self.fake_mode = source, fake_mode
+
+    def arguments(self, arguments: Any) -> Any:
+        """``arguments`` with a node in place of each symbolic value."""
+        graph = self.source.graph
+        with graph.inserting_before(self.source):
+            return map_aggregate(
+                arguments,
+                lambda leaf: materialize_symints(graph, [leaf])[0] if isinstance(leaf, SYMBOLIC) else leaf,
+            )
+
+    def __call__(self, target: Any, *args: Any, **kwargs: Any) -> Node:
+        values = map_arg((args, kwargs), lambda node: node.meta["val"])
+        value = fake_call(target, *values, self.fake_mode)
+        arguments = self.arguments((args, kwargs))
+        with self.source.graph.inserting_before(self.source):
+            node = self.source.graph.call_function(target, *arguments)
+        node.meta = {**self.source.meta, "val": value}
+        node.meta.update({key: {} for key in QPARAMS if key in node.meta})
+        node.meta.pop(SPECIAL_DTYPE, None)
+        return node
+
+    def inheriting(self, target: Any, *args: Any, **kwargs: Any) -> Node:
+        """Creates the node that takes over the source's quantization parameters."""
+        node = self(target, *args, **kwargs)
+        node.meta.update({key: self.source.meta[key] for key in QPARAMS if key in self.source.meta})
+        return node
+
+    def view(self, tensor: Node, shape: list[Size]) -> Node:
+        """``tensor`` in another shape; no node if it has that shape already."""
+        if same_shape(shape_of(tensor), shape):
+            return tensor
+        return self(edge.view_copy.default, tensor, shape)
+
+    def constant(self, value: float, dtype: torch.dtype, rank: int = 1) -> Node:
+        """A tensor of one element."""
+        return self(edge.full.default, [1] * rank, value, dtype=dtype)
+
+
+def same_shape(left: list[Size], right: list[Size]) -> bool:
+    """Whether two shapes agree over the declared ranges."""
+    return len(left) == len(right) and all(map(always_equal, left, right))
+
+
+@contextmanager
+def tracing(graph_module: GraphModule) -> Iterator[Any]:
+    """Enters the graph's fake mode, with guards forbidden, and yields it."""
+    fake_mode = detect_fake_mode([node.meta.get("val") for node in graph_module.graph.nodes])
+    if fake_mode is None:
+        raise ValueError("this pass needs a traced graph, with a fake tensor in each node's meta['val']")
+    with fake_mode, enable_python_dispatcher(), no_new_guards(fake_mode.shape_env):
+        yield fake_mode
+
+
+class Rewrite(ArmPass):  # type: ignore[misc, valid-type]
+    """Replaces nodes one at a time, in control-flow submodules too, without retracing the graph."""
+
+    _passes_required_after: ClassVar[set[type]] = set()
+    targets: ClassVar[Collection[Any]] = ()
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        """The node that replaces ``node``, ``node`` itself if it was edited in place, or None to leave it."""
+        raise NotImplementedError
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        return PassResult(graph_module, self.rewrite_all(graph_module))
+
+    def rewrite_all(self, graph_module: GraphModule) -> bool:
+        """Offers each node with one of the ``targets`` to ``rewrite``, and tells whether any changed."""
+        modified = False
+        for module in graph_modules(graph_module):
+            nodes = [n for n in module.graph.nodes if n.op == "call_function" and n.target in self.targets]
+            if not nodes:
+                continue
+            changed = False
+            with tracing(module) as fake_mode:
+                for node in nodes:
+                    replacement = self.rewrite(node, Builder(node, fake_mode))
+                    changed |= replacement is not None
+                    if replacement not in (None, node):
+                        node.replace_all_uses_with(replacement)
+                        module.graph.erase_node(node)
+            if changed:
+                module.graph.eliminate_dead_code()
+                module.recompile()
+                modified = True
+        return modified
+
+
+class Correction(Rewrite):
+    """A ``Rewrite`` that stands before a stock pass in its bases, and leaves static graphs to that pass.
+
+    Their TOSA then stays the same, byte for byte.
+    """
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        if has_dynamic_shapes(graph_module.graph):
+            return super().call(graph_module)
+        return self.call_stock(graph_module)
+
+    def call_stock(self, graph_module: GraphModule) -> PassResult:
+        """Runs the stock pass."""
+        return super(Rewrite, self).call(graph_module)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # Arm's ordering check must see the stock pass's requirements, not the empty ones of Rewrite.
+        stock = cls.__mro__[cls.__mro__.index(Rewrite) + 1]
+        cls._passes_required_after = stock._passes_required_after  # type: ignore[attr-defined]

@@ -1,0 +1,38 @@
+"""``window_op(x)``, where the last window never reaches the end of ``x``
+-> ``window_op(slice(x, axis, 0, end of the last window))``
+
+Stock slices by a sum of remainders that later passes cannot simplify, and skips ``ceil_mode``. Declined:
+an axis that needs padding at some sizes, which ``InsertDynamicPaddingPass`` fits in one step.
+"""
+
+from typing import Any
+
+from torch.fx import Node
+
+from arm_passes.passes.rewrite import Builder, Correction, first_input, operands, shape_of
+from arm_passes.passes.windows import windows_of
+from arm_passes.symbolic.ranges import bounds
+from arm_passes.upstream.arm import edge, stock_pass
+
+_Stock: Any = stock_pass("SizeAdjustInputPass")
+
+
+class SizeAdjustInputPass(Correction, _Stock):
+    """Cuts off the elements that no window reads."""
+
+    targets = (edge.convolution.default, edge.max_pool2d.default, edge.avg_pool2d.default)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if operands(node).get("transposed"):
+            return None
+        x = cropped = first_input(node)
+        for axis, window in windows_of(node).items():
+            size = shape_of(x)[axis]
+            trailing = window.trailing_padding(size)
+            lowest, highest = bounds(trailing)
+            if lowest < 0 and highest <= 0:
+                cropped = build(edge.slice_copy.Tensor, cropped, axis, 0, size + trailing)
+        if cropped is x:
+            return None
+        node.update_arg(0, cropped)
+        return node

@@ -1,0 +1,109 @@
+"""An operator that uses a size as a number, such as ``x / n`` or ``full(shape, n)``
+-> the same operator on a tensor that holds the number
+
+TOSA has no operator from a shape to a tensor. So ``n`` is counted: ``sum(repeat([1], n))``.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, operands, shape_of
+from arm_passes.symbolic import materialize_symints
+from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.ranges import bounds
+from arm_passes.upstream.arm import CAST, QUANTIZE, current_spec, edge, tosa
+
+_COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
+TENSOR_FORMS = {
+    getattr(edge, name).Scalar: getattr(edge, name).Tensor
+    for name in ("add", "sub", "mul", "div", *_COMPARISONS)
+}
+FILLS = {
+    torch.ops.aten.scalar_tensor.default: "s",
+    edge.scalar_tensor.default: "s",
+    edge.full.default: "fill_value",
+    edge.full_like.default: "fill_value",
+}
+_ARITHMETIC = {
+    operator.add: edge.add.Tensor,
+    operator.sub: edge.sub.Tensor,
+    operator.mul: edge.mul.Tensor,
+    operator.truediv: edge.div.Tensor,
+}
+
+
+def _count(build: Builder, size: torch.SymInt, dtype: torch.dtype) -> Node:
+    shift = 1 - min(bounds(size)[0], 1)  # A tensor cannot be empty.
+    ones = build(edge.repeat.default, build.constant(1, dtype), [size + shift])
+    total = build(edge.sum.dim_IntList, ones, [0], True, dtype=dtype)
+    return build(edge.sub.Tensor, total, build.constant(shift, dtype)) if shift else total
+
+
+def _evaluate(build: Builder, size: Any, dtype: torch.dtype) -> Node:
+    """Follows the size's own arithmetic, so that ``h * w`` counts ``h + w`` elements."""
+    if not isinstance(size, Node):
+        return build.constant(size, dtype)
+    if size.target in _ARITHMETIC:
+        return build(_ARITHMETIC[size.target], *(_evaluate(build, arg, dtype) for arg in size.args))
+    if isinstance(size.meta["val"], torch.SymInt):
+        return _count(build, size.meta["val"], dtype)
+    if size.target is torch.sym_float:
+        return _evaluate(build, size.args[0], dtype)
+    if size.target in (operator.pow, torch.sym_sqrt):  # type: ignore[attr-defined]
+        base, exponent = (_evaluate(build, arg, dtype) for arg in (*size.args, 0.5)[:2])
+        return build(edge.pow.Tensor_Tensor, base, exponent)
+    raise NotImplementedError(f"TOSA cannot compute the number {size.meta['val']}")
+
+
+def size_tensor(build: Builder, size: Any, dtype: torch.dtype, rank: int = 1) -> Node:
+    """A tensor of one element that holds ``size``."""
+    dtype = torch.int32 if dtype == torch.int64 else dtype
+    exact = (
+        not dtype.is_floating_point
+        and current_spec().support_integer()
+        and not isinstance(size, torch.SymFloat)
+    )
+    with build.source.graph.inserting_before(build.source):
+        (node,) = materialize_symints(build.source.graph, [size])
+    value = _evaluate(build, node, torch.int32 if exact else torch.float32)
+    return build.view(value if dtype_of(value) == dtype else build(CAST, value, dtype=dtype), [1] * rank)
+
+
+class LowerSizeValuesPass(Rewrite):
+    """Gives each size that is used as a number a tensor. Runs before q and dq are folded."""
+
+    targets = (*TENSOR_FORMS, *FILLS)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        named, shape = operands(node), shape_of(node)
+        size = named[FILLS.get(node.target, "other")]
+        if not is_dynamic(size):
+            return None
+        if node.target in TENSOR_FORMS:
+            x = named["self"]
+            dtype = dtype_of(x) if dtype_of(node) == torch.bool else dtype_of(node)
+            other = size_tensor(build, size, dtype, len(shape))
+            return build(TENSOR_FORMS[node.target], x, other, *node.args[2:], **node.kwargs)
+        for user in list(node.users):
+            if user.target == QUANTIZE:
+                scale, zero_point, dtype = user.args[1], user.args[2], dtype_of(user)
+                count = size_tensor(build, size, torch.int32)
+                value = build(tosa.RESCALE.default, count, dtype, [1 / scale], 0, zero_point)  # type: ignore[operator]
+                user.replace_all_uses_with(self._filled(build, value, shape))
+            elif user.target == CAST and dtype_of(user).is_floating_point and isinstance(size, torch.SymInt):
+                user.replace_all_uses_with(
+                    self._filled(build, size_tensor(build, size, dtype_of(user)), shape)
+                )
+            else:
+                continue
+            node.graph.erase_node(user)
+        return self._filled(build, size_tensor(build, size, dtype_of(node)), shape) if node.users else node
+
+    @staticmethod
+    def _filled(build: Builder, value: Node, shape: list[Any]) -> Node:
+        value = build.view(value, [1] * len(shape))
+        is_single = all(isinstance(size, int) and size == 1 for size in shape)
+        return value if is_single else build(edge.repeat.default, value, shape)

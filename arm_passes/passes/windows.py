@@ -1,0 +1,60 @@
+"""The arithmetic of a sliding window along one axis, for ints and SymInts alike.
+
+torch ignores what is left after the last window. TOSA requires the last window to end exactly at the end
+of the padded input, so the trailing padding depends on the size, and may be negative.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch.fx import Node
+
+from arm_passes.passes.rewrite import first_input, operands, shape_of
+from arm_passes.symbolic.ranges import Size, settled
+
+TO_CHANNELS_LAST = [0, 2, 3, 1]
+TO_CHANNELS_FIRST = [0, 3, 1, 2]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window and the padding that torch adds on each side."""
+
+    kernel: int
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+    ceil_mode: bool = False
+
+    @property
+    def span(self) -> int:
+        """From the first element that the window reads to its last."""
+        return self.dilation * (self.kernel - 1) + 1
+
+    def count(self, size: Size) -> Size:
+        """How many windows torch places on ``size`` elements."""
+        # In ceil mode a window may overhang, but must start before the trailing padding.
+        overhang = min(self.stride - 1, self.span - self.padding - 1) if self.ceil_mode else 0
+        return (size + 2 * self.padding + overhang - self.span) // self.stride + 1
+
+    def trailing_padding(self, size: Size) -> Size:
+        """How far the last window reaches past the input: negative if it stops short."""
+        return settled((self.count(size) - 1) * self.stride + self.span - self.padding - size)
+
+
+def _per_axis(value: Any, rank: int) -> list[int]:
+    values = [value] if isinstance(value, int) else list(value)
+    return values * rank if len(values) == 1 else values
+
+
+def windows_of(node: Node) -> dict[int, Window]:
+    """The window on each spatial axis of an edge convolution or 2-D pool."""
+    named = operands(node)
+    kernel = shape_of(named["weight"])[2:] if "weight" in named else _per_axis(named["kernel_size"], 2)
+    given = (named["stride"] or kernel, named["padding"], named.get("dilation", 1))
+    columns = zip(kernel, *(_per_axis(value, len(kernel)) for value in given), strict=True)
+    first_axis = len(shape_of(first_input(node))) - len(kernel)
+    return {
+        axis: Window(*column, ceil_mode=named.get("ceil_mode", False))
+        for axis, column in enumerate(columns, first_axis)
+    }

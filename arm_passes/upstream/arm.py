@@ -1,0 +1,75 @@
+"""The names that this package takes from ExecuTorch's Arm backend, private ones included."""
+
+import warnings
+from importlib import import_module
+from typing import Any
+
+from arm_passes.upstream.release import (
+    NEWEST,
+    UnsupportedReleaseError,
+    UntestedReleaseWarning,
+    installed_release,
+    supported_range,
+)
+
+RELEASE = installed_release()
+
+if RELEASE > NEWEST:
+    warnings.warn(
+        "arm_passes was tested with {}, not with {}.{}. It checks by name each part that it relies on; "
+        "run verify-arm on your model.".format(supported_range(), *RELEASE),
+        UntestedReleaseWarning,
+        stacklevel=2,
+    )
+
+
+def missing(what: str) -> UnsupportedReleaseError:
+    """The error for an assumption about upstream that does not hold."""
+    return UnsupportedReleaseError(
+        "executorch {}.{} has no {}, which arm_passes relies on; it supports {}".format(
+            *RELEASE, what, supported_range()
+        )
+    )
+
+
+def take(module: str, name: str) -> Any:
+    """``executorch.<module>.<name>``, or a refusal that names it."""
+    try:
+        found: Any = import_module(f"executorch.{module}")
+        for part in name.split("."):
+            found = getattr(found, part)
+    except (AttributeError, ModuleNotFoundError) as error:
+        if isinstance(error, ModuleNotFoundError) and not (error.name or "").startswith("executorch"):
+            raise
+        raise missing(f"{module}.{name}") from error
+    return found
+
+
+def stock_pass(name: str) -> Any:
+    """One of Arm's pass classes."""
+    return take("backends.arm._passes", name)
+
+
+ArmPass = stock_pass("ArmPass")
+ArmPassManager = stock_pass("ArmPassManager")
+QuantArgs = take("backends.arm._passes.quant_args", "QuantArgs")
+TosaSpecialDtype = take("backends.arm.tosa.mapping", "TosaSpecialDtype")
+TosaLoweringContext = take("backends.arm.tosa.specification", "TosaLoweringContext")
+current_spec = take("backends.arm.tosa.specification", "get_context_spec")
+
+DISALLOW_TFA = take("backends.arm.constants", "DISALLOW_TFA_META_KEY")
+SPECIAL_DTYPE = TosaSpecialDtype.meta_key()
+QUANTIZE_OPS = take("backends.arm.constants", "Q_OPS")
+DEQUANTIZE_OPS = take("backends.arm.constants", "DQ_OPS")
+
+_ops = take("exir.dialects._ops", "ops")
+edge = _ops.edge.aten
+tosa = _ops.backend.tosa
+CAST = _ops.edge.dim_order_ops._to_dim_order_copy.default
+QUANTIZE = _ops.edge.quantized_decomposed.quantize_per_tensor.default
+DEQUANTIZE = _ops.edge.quantized_decomposed.dequantize_per_tensor.default
+
+
+def aten_op(target: Any) -> Any:
+    """The torch operator behind an edge or TOSA operator; any other target as it is."""
+    return getattr(target, "_op", target) if "executorch" in type(target).__module__ else target

@@ -1,0 +1,193 @@
+"""Runs a stock pass so that a size it hands to a graph becomes a node, and its retrace is cheap.
+
+Most of Arm's passes end by replaying the whole graph on fake tensors. Nothing here is patched for the
+process: the behaviour is mixed into a private copy of one pass object, and into one graph at a time.
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any
+
+import torch
+from executorch.exir.pass_base import ExportPass, PassResult, ProxyValue
+from torch._subclasses import FakeTensor
+from torch.fx import Graph, GraphModule, Node, Proxy, map_arg
+from torch.fx._lazy_graph_module import _LazyGraphModule
+from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings
+from torch.fx.node import map_aggregate
+from torch.fx.proxy import _COPY_META_FIELDS
+
+from arm_passes.symbolic import materialize_symints
+from arm_passes.symbolic.raw import graph_modules
+from arm_passes.symbolic.sources import SYMBOLIC
+
+_PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
+_INHERITED = ("stack_trace", *_COPY_META_FIELDS)
+
+_results: ContextVar[dict[Any, Any] | None] = ContextVar("fake_results", default=None)
+
+
+@contextmanager
+def _materializing(graph: Graph) -> Iterator[None]:
+    if "create_node" in graph.__dict__:
+        yield
+        return
+
+    def produce(value: Any) -> Any:
+        return materialize_symints(graph, [value])[0] if isinstance(value, SYMBOLIC) else value
+
+    def create_node(
+        op: str, target: Any, args: Any = None, kwargs: Any = None, *rest: Any, **named: Any
+    ) -> Node:
+        args, kwargs = map_aggregate((args, kwargs), produce)
+        return Graph.create_node(graph, op, target, args, kwargs, *rest, **named)
+
+    graph.__dict__.update(create_node=create_node, materialize_symints=partial(materialize_symints, graph))
+    try:
+        yield
+    finally:
+        del graph.__dict__["create_node"], graph.__dict__["materialize_symints"]
+
+
+@contextmanager
+def sizes_as_nodes(graph_module: GraphModule) -> Iterator[None]:
+    """Materializes each symbolic value on its way into a new node of this module's graphs."""
+    with ExitStack() as stack:
+        for module in graph_modules(graph_module):
+            stack.enter_context(_materializing(module.graph))
+        yield
+
+
+@contextmanager
+def reusing_fake_results() -> Iterator[None]:
+    """For one delegate's lowering: remember fake results, and generate code only for graphs that run."""
+    token = _results.set({})
+    try:
+        yield
+    finally:
+        _results.reset(token)
+
+
+class _Uncacheable(Exception):
+    pass
+
+
+def _describe(value: Any) -> Any:
+    """All that a fake kernel can see of an argument, so that a remembered result cannot be stale."""
+    kind = type(value)
+    if kind is FakeTensor and value.constant is None and value.layout is torch.strided:
+        layout: Any = (value.shape, value.stride(), value.storage_offset())
+        if value._has_symbolic_sizes_strides:
+            layout = _describe(layout)
+        return layout, value.dtype, value.fake_device, value.requires_grad, id(value.fake_mode)
+    if kind in _PLAIN:
+        return kind, value
+    if kind in SYMBOLIC:
+        return value.node.expr
+    if isinstance(value, list | tuple):
+        return tuple(map(_describe, value))
+    raise _Uncacheable
+
+
+def fake_call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], fake_mode: Any) -> Any:
+    """``target(*args, **kwargs)`` on traced values, under ``fake_mode``, which the caller has entered."""
+    results, schema = _results.get(), getattr(target, "_schema", None)
+    if results is None or getattr(schema, "is_mutable", False):
+        return target(*args, **kwargs)
+    try:
+        key = target, id(fake_mode), _describe(args), _describe(tuple(kwargs.items()))
+    except _Uncacheable:
+        return target(*args, **kwargs)
+    if key in results:
+        return results[key][0]
+    result = target(*args, **kwargs)
+    is_data_dependent = fake_mode.shape_env and fake_mode.shape_env.pending_fresh_unbacked_symbols
+    if not is_data_dependent and getattr(result, "constant", None) is None:
+        results[key] = result, fake_mode  # Holding the mode keeps its id from being reused.
+    return result
+
+
+def _data(value: Any) -> Any:
+    return value.data if isinstance(value, ProxyValue) else value
+
+
+class _Replay(ExportPass):
+    """ExportPass's replay, with the same nodes and names, without its per-node bookkeeping."""
+
+    replayed_node: Node
+
+    def call_submodule(self, graph_module: GraphModule, inputs: tuple[Any, ...]) -> PassResult:
+        outer_tracer, outer_node = self.tracer, getattr(self, "replayed_node", None)
+        tracer = self.tracer = self.ExportTracer(self, graph_module.graph._codegen)
+        tracer.fake_tensor_mode = outer_tracer.fake_tensor_mode
+        interpreter = self.ExportInterpreter(self, graph_module)
+        interpreter.args_iter = map(_data, inputs)
+        values: dict[Node, Any] = {}
+        try:
+            with _materializing(tracer.graph):
+                for node in graph_module.graph.nodes:
+                    self.replayed_node = interpreter.node = node
+                    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+                    values[node] = getattr(interpreter, node.op)(node.target, args, kwargs)
+        finally:
+            self.tracer, self.replayed_node = outer_tracer, outer_node  # type: ignore[assignment]
+        replayed = (GraphModule if _results.get() is None else _LazyGraphModule)(tracer.root, tracer.graph)
+        replayed.meta = dict(graph_module.meta)
+        old, new = (module.graph.find_nodes(op="placeholder") for module in (graph_module, replayed))
+        for before, after in zip(old, new, strict=True):
+            after.meta["val"] = before.meta["val"]
+        return PassResult(replayed, True)
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, ProxyValue):
+            return value.node
+        return value if isinstance(value, _PLAIN + SYMBOLIC) else self.tracer.create_arg(value)
+
+    def _fx(
+        self, kind: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], meta: Any
+    ) -> ProxyValue:
+        if kind != "call_function":
+            return super()._fx(kind, target, args, kwargs, meta)
+        operands, mode, graph = (tuple(args), dict(kwargs)), self.fake_tensor_mode, self.tracer.graph
+        result = fake_call(target, *map_aggregate(operands, _data), mode)
+        name = None
+        if isinstance(target, torch._ops.OpOverload):
+            name = graph._target_to_str(target.overloadpacket.__name__)
+        node = graph.create_node(kind, target, *map_aggregate(operands, self._argument), name)
+        source = self.replayed_node.meta
+        node.meta = {
+            key: copy.copy(source[key]) for key in _INHERITED if key in source and key not in meta.data
+        }
+        node.meta.update(meta.data)
+        if mode.shape_env and (bindings := compute_unbacked_bindings(mode.shape_env, result)):
+            node.meta["unbacked_bindings"] = bindings
+        if type(result) is FakeTensor:
+            node.meta.update(val=result, tensor_meta=None)
+        else:
+            self.tracer.set_metadata(node, result)
+        return ProxyValue(result, Proxy(node, self.tracer))
+
+
+@cache
+def _replaying_class(cls: type) -> type:
+    derived = type(cls)(cls.__name__, (cls, _Replay), {"__module__": cls.__module__})
+    # ExirToTosaPass gives each subclass an empty rule table.
+    for name in [name for name in vars(derived) if name.isupper() and hasattr(cls, name)]:
+        delattr(derived, name)
+    return derived
+
+
+def with_cheap_retrace(graph_pass: Any) -> Any:
+    """A copy of ``graph_pass`` that retraces as described above, or the pass itself if it never retraces."""
+    if not isinstance(graph_pass, ExportPass):
+        return graph_pass
+    try:
+        derived = _replaying_class(type(graph_pass))  # type: ignore[arg-type]
+    except TypeError:  # ExportPass itself cannot stand before its own subclass.
+        return graph_pass
+    clone = copy.copy(graph_pass)
+    clone.__class__ = derived
+    return clone

@@ -1,0 +1,77 @@
+"""The four places where this package enters Arm's backend.
+
+A compile spec drops keys that it does not know, and the backend id must stay stock because the device
+runtime looks it up. So there is no argument through which to hand over another pass list. These wrappers
+are installed on first use, and each changes nothing unless its callback, which looks at the calling
+thread's context or at the graph, says so.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Protocol
+
+from arm_passes.upstream.arm import take
+
+_lock = threading.Lock()
+_installed = False
+
+
+class Callbacks(Protocol):
+    """What the driver supplies."""
+
+    def passes(self, passes: list[Any], graph_module: Any, program: Any) -> list[Any]:
+        """The list to run in place of ``passes``. ``program`` is None before quantization."""
+
+    def preprocess(self, stock: Callable[[Any, Any], Any], program: Any, compile_spec: Any) -> Any:
+        """Lowers one delegate to TOSA."""
+
+    def is_correcting(self) -> bool:
+        """Whether the calling thread runs the corrected pipeline."""
+
+
+def install(callbacks: Callbacks) -> None:
+    """Installs the wrappers, once. Refuses, having changed nothing, if one of the places is gone."""
+    global _installed
+    with _lock:
+        if _installed:
+            return
+        manager_module = take("backends.arm._passes", "arm_pass_manager")
+        visitor_module = take("backends.arm.operators", "node_visitor")
+        backend = take("backends.arm.tosa.backend", "TOSABackend")
+        stock_transform = take("backends.arm._passes", "ArmPassManager._transform")
+        stock_manager = take("backends.arm._passes", "arm_pass_manager.GraphModulePassManager")
+        stock_preprocess = take("backends.arm.tosa.backend", "TOSABackend._preprocess")
+        stock_visitors = take("backends.arm.operators", "node_visitor.get_node_visitors")
+        transposed = take("backends.arm.operators.op_tosa_transpose_conv2d", "TransposeConv2dVisitor")
+
+        @wraps(stock_transform)
+        def transform(manager: Any, exported_program: Any, graph_module: Any) -> Any:
+            # Skips, insertions and ordering checks compare exact types, and are all done by now.
+            listed = manager.passes
+            manager.passes = callbacks.passes(listed, graph_module, exported_program)
+            try:
+                return stock_transform(manager, exported_program, graph_module)
+            finally:
+                manager.passes = listed
+
+        def graph_module_manager(passes: list[Any]) -> Callable[[Any], Any]:
+            return lambda module: stock_manager(callbacks.passes(passes, module, None))(module)
+
+        @wraps(stock_preprocess)
+        def preprocess(edge_program: Any, compile_spec: Any) -> Any:
+            return callbacks.preprocess(stock_preprocess, edge_program, compile_spec)
+
+        @wraps(stock_visitors)
+        def get_node_visitors(*args: Any) -> Any:
+            visitors = stock_visitors(*args)
+            # Upstream registers this visitor for TOSA 1.0 only; the operator is the same in 1.1.
+            if callbacks.is_correcting() and transposed.target not in visitors:
+                visitors[transposed.target] = transposed(*args)
+            return visitors
+
+        manager_module.ArmPassManager._transform = transform
+        manager_module.GraphModulePassManager = graph_module_manager
+        backend._preprocess = staticmethod(preprocess)
+        visitor_module.get_node_visitors = get_node_visitors
+        _installed = True
