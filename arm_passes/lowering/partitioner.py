@@ -1,0 +1,122 @@
+"""Drop-in replacements for Arm's three partitioners."""
+
+import copy
+import warnings
+from typing import Any
+
+from executorch.backends.arm import ethosu, vgf
+from executorch.backends.arm.tosa import partitioner as tosa
+from executorch.exir.backend.partitioner import PartitionResult
+from torch.export import ExportedProgram
+from torch.utils._sympy.numbers import int_oo
+
+from arm_passes.lowering import driver
+from arm_passes.lowering.fallback import CpuFallbackWarning, CpuOperator
+from arm_passes.lowering.pass_list import Pipeline
+from arm_passes.lowering.plan import Plan
+from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
+from arm_passes.symbolic.guards import no_new_guards
+from arm_passes.symbolic.ranges import declare_ranges, shape_env_of
+from arm_passes.upstream.arm import take
+from arm_passes.upstream.exir import DeferredTags
+
+for _hook in ("_tag_module", "_create_operator_support"):
+    take("backends.arm.tosa.partitioner", f"TOSAPartitioner.{_hook}")
+
+
+class _Corrected(tosa.TOSAPartitioner):
+    """What the three partitioners add to their stock classes."""
+
+    cpu_operators: tuple[CpuOperator, ...] = ()
+    """After lowering: each operator of the latest program that stays on the CPU, with the reason."""
+
+    _plan: Plan | None = None
+
+    def _why_no_dynamic(self) -> str | None:
+        if self.delegation_spec.backend_id != "TOSABackend":
+            return "this target runs fixed shapes only; lower one shape bucket for each size that you need"
+        if not self.tosa_spec.support_extension("shape"):
+            return f"{self.tosa_spec} has no shape extension, which dynamic shapes need (TOSA-1.1+FP+shape has it)"
+        return None
+
+    def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
+        with driver.correcting(Pipeline.PRE_DECOMPOSITION, exported_program.graph_module):
+            return super().transform_for_pre_decomposition(exported_program)
+
+    def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
+        operators, keeps = super().ops_to_not_decompose(ep)
+        if self._why_no_dynamic() is None:
+            return operators, keeps
+        # What is bound for the CPU must be decomposed as usual: not every kept operator has a kernel there.
+        return operators, lambda node: not touches_dynamic(node) and keeps(node)
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        driver.install()
+        if shape_env := shape_env_of(exported_program.graph_module):
+            declare_ranges(shape_env, exported_program.range_constraints)
+        plan = Plan(self, exported_program, self._why_no_dynamic())
+        worker = copy.copy(self)
+        worker._plan, worker.additional_checks = plan, None  # The plan runs them, on the real nodes.
+
+        def tag() -> None:
+            with no_new_guards(shape_env):
+                super(_Corrected, worker).partition(exported_program)
+            self.cpu_operators = plan.cpu_operators()
+
+        def settle() -> dict[str, Any]:
+            plan.settle(tag)
+            for message in _messages(plan, self.cpu_operators):
+                warnings.warn(message, CpuFallbackWarning, stacklevel=2)
+            return plan.tags
+
+        tag()
+        return PartitionResult(exported_program, DeferredTags(plan.tags, settle))
+
+    def _tag_module(self, module: Any, containing_program: Any, reporter: Any, *rest: Any) -> set[str]:
+        stock = super()._tag_module
+        if self._plan is None or module is not containing_program.graph_module:
+            return stock(module, containing_program, reporter, *rest)
+        return self._plan.tag(lambda twin: stock(twin, containing_program, reporter, *rest), reporter)
+
+    def _create_operator_support(self, containing_program: Any, reporter: Any) -> Any:
+        stock = super()._create_operator_support(containing_program, reporter)
+        return self._plan.support(stock, reporter) if self._plan else stock
+
+
+def _messages(plan: Plan, cpu_operators: tuple[CpuOperator, ...]) -> list[str]:
+    messages = []
+    if plan.is_dynamic and plan.why_no_dynamic:
+        messages.append(f"Operators with dynamic shapes stay on the CPU: {plan.why_no_dynamic}.")
+    elif unbounded := _unbounded_dimensions(plan.program):
+        messages.append(
+            f"No upper bound is declared for {', '.join(unbounded)}. ExecuTorch then plans memory for the "
+            "example size only, and operators that need the bound stay on the CPU. Export with Dim(..., max=...)."
+        )
+    if failed := [each for each in cpu_operators if each.failed_pass]:
+        messages.append(
+            f"{len(failed)} operator(s) could not be lowered and stay on the CPU; the partitioner's "
+            f"cpu_operators lists them. The first is {failed[0].operator}: {failed[0].reason}"
+        )
+    return messages
+
+
+def _unbounded_dimensions(program: ExportedProgram) -> list[str]:
+    unbounded = {symbol for symbol, limits in program.range_constraints.items() if limits.upper == int_oo}
+    return [
+        f"dimension {axis} of '{node.name}'"
+        for node in program.graph.find_nodes(op="placeholder")
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ()))
+        if is_dynamic(size) and size.node.expr.free_symbols & unbounded
+    ]
+
+
+class TOSAPartitioner(_Corrected):
+    """Arm's ``TOSAPartitioner``, correct over the declared ranges of a dynamic program."""
+
+
+class EthosUPartitioner(_Corrected, ethosu.EthosUPartitioner):  # type: ignore[misc]
+    """Arm's ``EthosUPartitioner`` with the corrected passes. Dynamic operators stay on the CPU."""
+
+
+class VgfPartitioner(_Corrected, vgf.VgfPartitioner):  # type: ignore[misc]
+    """Arm's ``VgfPartitioner`` with the corrected passes. Dynamic operators stay on the CPU."""

@@ -1,0 +1,159 @@
+"""Decides which operators of one program are delegated, and proves it by lowering them on trial."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from executorch.exir.backend.utils import WhyNoPartitionReporter, tag_constant_data
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.fx.passes.operator_support import OperatorSupportBase
+
+from arm_passes.lowering.boundaries import TAG, close_partitions
+from arm_passes.lowering.fallback import CpuOperator, cpu_operator, is_operator
+from arm_passes.lowering.marks import MARK, Mark, TrialResults
+from arm_passes.lowering.support import why_not_dynamic
+from arm_passes.lowering.trial import Failure, failure_of, try_partitions
+from arm_passes.lowering.twin import static_twin
+from arm_passes.passes.quantized_scaling import is_quantized_scaling
+from arm_passes.passes.rewrite import tracing
+from arm_passes.symbolic import NoProducerError
+from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream import exir
+
+
+def _named_nodes(root: GraphModule) -> Iterator[tuple[str, Node]]:
+    """Each node, under a name that is the same in every copy of the program."""
+    for path, module in root.named_modules():
+        if isinstance(module, GraphModule):
+            yield from ((f"{path}.{node.name}".lstrip("."), node) for node in module.graph.nodes)
+
+
+def _kind(node: Node) -> tuple[Any, ...]:
+    """Operators of one kind fail alike, so one trial speaks for every layer of a model."""
+
+    def describe(argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [describe(each) for each in argument]
+        return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+    return node.target, str(describe([node, node.args, list(node.kwargs.items())]))
+
+
+class _Support(OperatorSupportBase):
+    """Our reasons first, then Arm's checks on the twin node, then the user's on the real one."""
+
+    def __init__(self, plan: "Plan", stock: OperatorSupportBase, reporter: Any) -> None:
+        self.plan, self.stock, self.reporter = plan, stock, reporter
+
+    def is_node_supported(self, submodules: Any, node: Node) -> bool:
+        original = self.plan.originals.get(node, node)
+        reason = self.plan.why_declined(original)
+        if reason is None:
+            if not is_quantized_scaling(original) and not self.stock.is_node_supported(submodules, node):
+                return False
+            refusing = (c for c in self.plan.user_checks if not c.is_node_supported(submodules, original))
+            if (check := next(refusing, None)) is None:
+                return True
+            reason = f"Rejected by {type(check).__name__}"
+        self.reporter.report_reject(node, reason)
+        return False
+
+
+class Plan:
+    """One program's partitioning. ``tag_module`` is Arm's tagging, which asks ``support`` about each node."""
+
+    def __init__(self, partitioner: Any, program: ExportedProgram, why_no_dynamic: str | None) -> None:
+        self.program, self.why_no_dynamic = program, why_no_dynamic
+        self.spec, self.delegation = partitioner.tosa_spec, partitioner.delegation_spec
+        self.user_checks = list(partitioner.additional_checks or ())
+        self.is_dynamic = any(
+            has_dynamic_shapes(module.graph) for module in graph_modules(program.graph_module)
+        )
+        self.originals: dict[Node, Node] = {}
+        self.failed: dict[Node, Failure] = {}
+        self.reasons: dict[Node, str] = {}
+        self.tags: dict[str, Any] = {}
+        self.results = TrialResults()
+
+    def why_declined(self, node: Node) -> str | None:
+        """Our reason to keep ``node`` on the CPU, if we have one."""
+        if node in self.failed:
+            return self.failed[node].reason
+        if node.op == "call_function" and touches_dynamic(node):
+            return self.why_no_dynamic or why_not_dynamic(node)
+        return None
+
+    def support(self, stock: OperatorSupportBase, reporter: WhyNoPartitionReporter) -> OperatorSupportBase:
+        """Wraps Arm's operator support."""
+        return _Support(self, stock, reporter)
+
+    def tag(self, tag_module: Callable[[GraphModule], set[str]], reporter: Any) -> set[str]:
+        """Tags and marks the program's nodes, and leaves its graph as it is."""
+        root = self.program.graph_module
+        for _, node in _named_nodes(root):
+            if node.meta.get(TAG) in self.tags:
+                del node.meta[TAG]
+                node.meta.pop(MARK, None)
+        self.originals = {}
+        tags = tag_module(static_twin(root, self.originals) if self.is_dynamic else root)
+        for twin, node in self.originals.items():
+            if TAG in twin.meta:
+                node.meta[TAG] = twin.meta[TAG]
+        for name, node in _named_nodes(root):
+            if node.meta.get(TAG) in tags:
+                node.meta[MARK] = Mark(name, self.results)
+        self.reasons = {self.originals.get(node, node): why for node, why in reporter._rejected_nodes.items()}
+        self.tags = dict.fromkeys(tags, self.delegation)
+        return tags
+
+    def cpu_operators(self) -> tuple[CpuOperator, ...]:
+        """Each operator that is not delegated."""
+        return tuple(
+            cpu_operator(
+                node,
+                self.reasons.get(node, "it takes or gives float values next to a quantized delegate"),
+                self.failed[node].pass_name if node in self.failed else None,
+            )
+            for node in _undelegated(self.program.graph_module)
+        )
+
+    def _close(self, program: ExportedProgram) -> None:
+        for module in graph_modules(program.graph_module) if self.is_dynamic else ():
+            with tracing(module) as fake_mode:
+                reroot_sizes(module.graph)
+                close_partitions(module.graph, set(self.tags), self.spec, fake_mode)
+            module.recompile()
+        tag_constant_data(program)
+
+    def _try(self) -> list[Failure]:
+        copy = exir.copy_sharing_weights(self.program)
+        try:
+            self._close(copy)
+        except NoProducerError as error:
+            return [failure_of(error, None, [])]
+        return try_partitions(copy, self.tags, self.delegation, self.results)
+
+    def settle(self, tag_again: Callable[[], Any]) -> None:
+        """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""
+        while self.tags and (failures := self._try()):
+            nodes = dict(_named_nodes(self.program.graph_module))
+            for failure in failures:
+                culprits = [nodes[name] for name in failure.origins]
+                kinds = {_kind(node) for node in culprits} if len(culprits) == 1 else set()
+                alike = (
+                    node for node in nodes.values() if kinds and MARK in node.meta and _kind(node) in kinds
+                )
+                self.failed.update(dict.fromkeys((*culprits, *alike), failure))
+            tag_again()
+        self._close(self.program)
+
+
+def _undelegated(module: GraphModule) -> Iterator[Node]:
+    for node in module.graph.nodes:
+        if TAG in node.meta:
+            continue
+        if is_operator(node):
+            yield node
+        elif node.op == "get_attr" and isinstance(body := getattr(module, node.target, None), GraphModule):
+            yield from _undelegated(body)

@@ -1,0 +1,89 @@
+"""Lowers partitions ahead of exir, so that one that fails can still be left on the CPU.
+
+A partition that lowers is not lowered twice: the backend picks its TOSA up.
+"""
+
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from arm_passes.lowering import driver
+from arm_passes.lowering.fallback import is_operator
+from arm_passes.lowering.marks import Lowered, TrialResults, fingerprint, origin_of
+from arm_passes.lowering.observer import Observer, Step, observing
+from arm_passes.symbolic.guards import GuardError
+from arm_passes.upstream import exir
+from arm_passes.upstream.release import UnsupportedReleaseError
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why some operators, named by their origins, could not be lowered."""
+
+    origins: list[str]
+    reason: str
+    pass_name: str | None
+
+
+class _FailedStep(Observer):
+    step: Step | None = None
+    error: Exception | None = None
+
+    def pass_failed(self, step: Step, error: Exception) -> None:
+        self.step, self.error = step, error
+
+
+def nodes_at_fault(error: BaseException) -> list[Node]:
+    """The nodes that the code which raised was working on, innermost first."""
+    nodes = [getattr(error, "node", None)]
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        nodes += [frame.f_locals.get(name) for name in ("node", "n")]
+    return [node for node in nodes if isinstance(node, Node)]
+
+
+def failure_of(error: Exception, pass_name: str | None, everything: list[str]) -> Failure:
+    """Blames the operator that was being lowered, or ``everything`` if that cannot be told."""
+    origins = [origin_of(node) for node in nodes_at_fault(error)]
+    culprit = next(
+        (origin for origin in origins if origin and (origin in everything or not everything)), None
+    )
+    message = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    verb = "would fix a size" if isinstance(error, GuardError) else "failed"
+    reason = f"{pass_name or 'Lowering to TOSA'} {verb}: {message}"
+    return Failure([culprit] if culprit else everything, reason, pass_name or "the TOSA serializer")
+
+
+def try_partitions(
+    program: ExportedProgram, tags: dict[str, Any], delegation: Any, results: TrialResults
+) -> list[Failure]:
+    """Lowers each partition of ``program``, which this spoils, into ``results``, and returns what failed."""
+    failures, earlier = [], dict(results.lowered)
+    results.lowered.clear()
+    for partition in exir.extract_partitions(program, tags):
+        key, failed = fingerprint(partition), _FailedStep()
+        try:
+            if key not in earlier:
+                with observing(failed):
+                    earlier[key] = driver.lower_to_tosa(
+                        partition, delegation.backend_id, delegation.compile_specs
+                    )
+            tosa, lowered = earlier.pop(key)
+            results.lowered[key] = Lowered(tosa, None if delegation.backend_id == "TOSABackend" else lowered)
+        except (UnsupportedReleaseError, ImportError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            cause = failed.error or error
+            if (
+                failed.step
+                and driver.is_users_pass(failed.step.graph_pass)
+                and not isinstance(cause, GuardError)
+            ):
+                raise
+            members = [node for node in partition.graph.nodes if node.op == "call_function"]
+            everything = [origin_of(node) for node in list(filter(is_operator, members)) or members]
+            name = failed.step.name if failed.step else None
+            failures.append(failure_of(cause, name, [origin for origin in everything if origin]))
+    return failures
