@@ -87,8 +87,9 @@ class Audit:
                     continue  # The attempt was dropped, and a later one succeeded.
                 # Later passes often trip over the first one's work, so only the first is described.
                 if not blamed[event.stage] or event.by_user:
-                    fatal = fatal or name not in failed_passes
-                    message = event.message if fatal else f"{event.message}; its operators stay on the CPU"
+                    fallback = name in failed_passes
+                    message = event.message + ("; its operators stay on the CPU" if fallback else "")
+                    fatal = fatal or not fallback
                     self._ledger.add(Finding(event.stage, message, event.blame, shapes, fatal))
                 blamed[event.stage].append(name)
 

@@ -10,6 +10,7 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from arm_passes.lowering.driver import is_users_pass
 from arm_passes.lowering.observer import Observer, Step, observing, relower
 from arm_passes.verification.compare import Difference, Tolerance, compare
 from arm_passes.verification.errors import ExecutionError
@@ -18,7 +19,6 @@ from arm_passes.verification.nodes import blame_on
 from arm_passes.verification.report import Blame
 from arm_passes.verification.simulate import simulate, trace
 from arm_passes.verification.snapshot import Snapshot
-from arm_passes.verification.watch import is_users
 
 __all__ = ["Verdict", "blame_lowering", "blame_passes", "wrong_node"]
 
@@ -49,7 +49,7 @@ class _History(Observer):
         nested = step.name == self._passes[0] and len(self._passes) > 1 and step.program is not None
         if nested or self._module is None:
             self._module = None
-        elif step.modified or is_users(step.graph_pass):
+        elif step.modified or is_users_pass(step.graph_pass):
             self._keep(step.name, step)
 
     def _keep(self, name: str, step: Step) -> None:

@@ -161,13 +161,16 @@ def shrink(space: SizeSpace, sizes: Sizes, fails: Callable[[Sizes], bool], budge
 
 
 def counterexample(space: SizeSpace, guard: sympy.Basic) -> Sizes | None:
-    """The smallest declared sizes found at which ``guard`` is false."""
+    """The smallest declared sizes found at which ``guard`` has another value than at the example."""
     if not guard.free_symbols <= set(space.ranges):
         return None
 
+    def value(sizes: Sizes) -> sympy.Basic:
+        return guard.xreplace({symbol: sympy.Integer(size) for symbol, size in sizes.items()})
+
     def broken(sizes: Sizes) -> bool:
         try:
-            return not guard.xreplace({symbol: sympy.Integer(size) for symbol, size in sizes.items()})
+            return value(sizes) != value(space.example)
         except ZeroDivisionError:
             return False
 

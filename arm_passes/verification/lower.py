@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import fx
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
+from arm_passes.lowering.fallback import is_operator
 from arm_passes.upstream import tools
-from arm_passes.verification.nodes import all_nodes, is_dequantize, is_quantize, operator_name, source_line
+from arm_passes.verification.nodes import all_nodes, operator_name, source_line
 from arm_passes.verification.report import CpuEntry
 from arm_passes.verification.targets import Target
 
@@ -31,14 +30,6 @@ class Lowered:
     @property
     def program(self) -> ExportedProgram:
         return self.manager.exported_program()
-
-
-def _computes(node: fx.Node) -> bool:
-    """Whether ``node`` is an operator of the model, and not size arithmetic, plumbing or conversion."""
-    if node.op != "call_function" or is_quantize(node) or is_dequantize(node):
-        return False
-    tensors = any(map(torch.is_tensor, pytree.tree_leaves(node.meta.get("val"))))
-    return tensors and operator_name(node) not in ("getitem", _CALL)
 
 
 def _stock_entry(node: fx.Node, reasons: dict[fx.Node, str]) -> CpuEntry:
@@ -64,14 +55,14 @@ def lower(program: ExportedProgram, target: Target, stock: bool) -> Lowered:
         if operator_name(node) == _CALL
     ]
     delegated = sum(
-        _computes(node) for each in delegates for node in all_nodes(each.original_module.graph_module)
+        is_operator(node) for each in delegates for node in all_nodes(each.original_module.graph_module)
     )
     if stock:
         return Lowered(
             manager,
             delegates,
             delegated,
-            [_stock_entry(each, reasons) for each in filter(_computes, nodes)],
+            [_stock_entry(each, reasons) for each in filter(is_operator, nodes)],
             set(),
         )
     left = partitioner.cpu_operators

@@ -8,15 +8,17 @@ import sympy
 import torch
 from torch import fx
 
+from arm_passes.lowering.driver import is_users_pass
 from arm_passes.lowering.observer import Observer, Step
 from arm_passes.symbolic import find_raw_symints
+from arm_passes.symbolic.guards import GuardError
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.verification.errors import root_cause, summarize
 from arm_passes.verification.nodes import blame_on, node_at
 from arm_passes.verification.report import Blame
 from arm_passes.verification.snapshot import Snapshot
 
-__all__ = ["Event", "Watch", "is_users", "rewritten_node"]
+__all__ = ["Event", "Watch", "rewritten_node"]
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,6 @@ class Event:
     by_user: bool
     guard: sympy.Basic | None = None
     error: BaseException | None = None
-
-
-def is_users(graph_pass: Any) -> bool:
-    """Whether a pass comes from neither ExecuTorch nor this package."""
-    return getattr(graph_pass, "__module__", "").partition(".")[0] not in (
-        "executorch",
-        "arm_passes",
-        "torch",
-    )
 
 
 def rewritten_node(before: Snapshot, after: Snapshot, symbols: set[sympy.Basic]) -> fx.Node | None:
@@ -80,7 +73,7 @@ class Watch(Observer):
         self._guards = len(self._shape_env.guards) if self._shape_env else 0
 
     def pass_finished(self, step: Step) -> None:
-        before, by_user = self._before, is_users(step.graph_pass)
+        before, by_user = self._before, is_users_pass(step.graph_pass)
         assert before is not None
         changed = step.modified or by_user  # A user's pass may edit the graph and not say so.
         if changed:
@@ -102,12 +95,15 @@ class Watch(Observer):
                 message = f"the graph now holds only where {guard}, which the declared ranges do not imply"
                 self.events.append(Event("guards", message, blame, by_user, guard=guard))
 
-    def pass_failed(self, step: Step, error: BaseException) -> None:
+    def pass_failed(self, step: Step, error: Exception) -> None:
         before, self._before = self._before, None
-        if isinstance(error, Exception):
-            blame = blame_on(step.name, node_at(error), before or "", Snapshot(step.graph_module))
-            message = summarize(root_cause(error))
-            self.events.append(Event("crash", message, blame, is_users(step.graph_pass), error=error))
+        blame = blame_on(step.name, node_at(error), before or "", Snapshot(step.graph_module))
+        cause, by_user = root_cause(error), is_users_pass(step.graph_pass)
+        if isinstance(cause, GuardError):  # Our driver stops a pass where stock would add the guard.
+            message = f"the pass branches on {cause.expr}, which varies within the declared ranges"
+            self.events.append(Event("guards", message, blame, by_user, cause.expr, error))
+        else:
+            self.events.append(Event("crash", summarize(cause), blame, by_user, error=error))
 
     def _has(self, stage: str, pass_name: str) -> bool:
         return any((event.stage, event.blame.pass_name) == (stage, pass_name) for event in self.events)
