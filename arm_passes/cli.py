@@ -13,7 +13,7 @@ import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from arm_passes.verification.console import Progress, muted, wants_color
 from arm_passes.verification.errors import UsageError, summarize
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-t", "--target", help=f"{targets}; INT quantizes (default: {Options.target})")
     add("--stock", action="store_true", help="use stock ExecuTorch, without arm_passes")
     add("--quantize", action="store_true", help="quantize for a target that runs float too")
-    repeated = {"action": "append", "metavar": "FILE"}
+    repeated: dict[str, Any] = {"action": "append", "metavar": "FILE"}
     add("--calibration", dest="calibration_files", help="calibrate on these samples", **repeated)
 
     add = parser.add_argument_group("sizes").add_argument

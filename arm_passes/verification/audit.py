@@ -49,8 +49,8 @@ class Audit:
                 each for each in watch.events if each.error and root_cause(each.error) is root_cause(error)
             )
             blame = next((each.blame for each in crashes), None)
-            if blame is None and stage == "lower" and (node := node_at(error)):
-                blame = blame_on("(none: outside the passes)", node)
+            if blame is None and watch.inside_delegate and self._stock:
+                blame = blame_on("the TOSA serializer", node_at(error))
             return dataclasses.replace(crash(stage, error), blame=blame, shapes=_smallest(model))
 
         with self._ledger.running(stage, explain), observing(watch):
@@ -92,6 +92,10 @@ class Audit:
                     fatal = fatal or not fallback
                     self._ledger.add(Finding(event.stage, message, event.blame, shapes, fatal))
                 blamed[event.stage].append(name)
+
+        for name in sorted(failed_passes.difference(*blamed.values())):
+            message = f"{name} failed, so its operators stay on the CPU"
+            self._ledger.add(Finding("lower", message, fatal=False))
 
         seen = {event.guard for event, _ in self._events}
         stray = [(guard, model) for guard, model in self._standing if guard not in seen]

@@ -175,7 +175,8 @@ def blame_lowering(
         if outputs is None or compare(outputs, expected, own).problem:
             verdict = blame_passes(lambda: relower(delegate), operands, expected, own)  # noqa: B023
             return verdict or Verdict(
-                remark="the graph is right after every pass; the cause lies in its TOSA or in the tools"
+                remark="the graph is right after every pass; the cause lies in serializing it, "
+                "or in the reference model's arithmetic, such as a long sum in float32"
             )
     return Verdict(
         remark="each delegate is within tolerance on its own inputs, "

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import sympy
 import torch
@@ -26,7 +27,8 @@ def _strided_axes(node: fx.Node) -> Iterator[tuple[sympy.Expr, int]]:
     source = node.args[0].meta.get("val") if node.args and isinstance(node.args[0], fx.Node) else None
     if schema is None or not isinstance(source, torch.Tensor) or not source.dim():
         return
-    given = {**dict(zip((each.name for each in schema.arguments), node.args, strict=False)), **node.kwargs}
+    names = (each.name for each in schema.arguments)
+    given: dict[str, Any] = {**dict(zip(names, node.args, strict=False)), **node.kwargs}
     if isinstance(given.get("step"), int):
         yield expression(source.shape[given.get("dim", given.get("dimension", 0))]), given["step"]
     elif "conv" in schema.name or "pool" in schema.name:
@@ -69,7 +71,7 @@ def _runnable_top(program: ExportedProgram, space: SizeSpace, limit: int, notes:
     }
     values = (node.meta.get("val") for node in all_nodes(program.graph_module))
     volumes = {
-        math.prod(map(expression, each.shape)) for each in values if torch.is_tensor(each) and each.dim()
+        sympy.Mul(*map(expression, each.shape)) for each in values if torch.is_tensor(each) and each.dim()
     }
     volumes = {each for each in volumes if each.free_symbols and each.free_symbols <= set(top)}
 

@@ -49,11 +49,8 @@ def lower(program: ExportedProgram, target: Target, stock: bool) -> Lowered:
         program, partitioner=[partitioner], compile_config=EdgeCompileConfig(_check_ir_validity=False)
     )
     nodes = list(all_nodes(manager.exported_program().graph_module))
-    delegates = [
-        getattr(node.graph.owning_module, node.args[0].target)
-        for node in nodes
-        if operator_name(node) == _CALL
-    ]
+    attributes = (node.all_input_nodes[0] for node in nodes if operator_name(node) == _CALL)
+    delegates = [getattr(each.graph.owning_module, str(each.target)) for each in attributes]
     delegated = sum(
         is_operator(node) for each in delegates for node in all_nodes(each.original_module.graph_module)
     )
@@ -66,7 +63,11 @@ def lower(program: ExportedProgram, target: Target, stock: bool) -> Lowered:
             set(),
         )
     left = partitioner.cpu_operators
-    entries = [CpuEntry(each.node, each.operator, each.reason, each.source) for each in left]
+    sources = {(node.name, operator_name(node)): source_line(node) for node in filter(is_operator, nodes)}
+    entries = [
+        CpuEntry(each.node, each.operator, each.reason, sources.get((each.node, each.operator), each.source))
+        for each in left
+    ]
     return Lowered(
         manager, delegates, delegated, entries, {each.failed_pass for each in left if each.failed_pass}
     )

@@ -57,8 +57,11 @@ def _check_lowering(
         verdict = _attempt(
             lambda: blame_lowering(sweep.executor, sweep.lowered, sample.inputs, sweep.tolerance)
         )
+    earlier = [each.blame for each in ledger.report.faults if each.stage == "guards" and each.blame]
+    if verdict and not verdict.blame and earlier:
+        verdict = Verdict(earlier[0], "this most likely follows from the added guard")
     message = f"{trial.message}; {verdict.remark}" if verdict and verdict.remark else trial.message
-    ledger.add(Finding("numerics", message, verdict and verdict.blame, sample.shapes))
+    ledger.add(Finding("numerics", message, verdict.blame if verdict else None, sample.shapes))
     return sample
 
 

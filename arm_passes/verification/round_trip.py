@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 
 from arm_passes.upstream import tools
 from arm_passes.verification.nodes import all_nodes, operator_name, unwrapped
-from arm_passes.verification.sizes import user_placeholders
+from arm_passes.verification.sizes import expression, user_placeholders
 
 __all__ = ["changed_ranges", "load", "make_portable", "save"]
 
@@ -25,13 +25,8 @@ def load(saved: bytes) -> ExportedProgram:
 
 def _ranges(program: ExportedProgram) -> dict[str, str]:
     values = (node.meta.get("val") for node in user_placeholders(program))
-    sizes = (size for value in values if isinstance(value, torch.Tensor) for size in value.shape)
-    symbols = {
-        str(symbol)
-        for size in sizes
-        if isinstance(size, torch.SymInt)
-        for symbol in size.node.expr.free_symbols
-    }
+    sizes = (expression(size) for value in values if isinstance(value, torch.Tensor) for size in value.shape)
+    symbols = {str(symbol) for size in sizes for symbol in size.free_symbols}
     ranges = program.range_constraints.items()
     return {str(symbol): f"{each.lower}..{each.upper}" for symbol, each in ranges if str(symbol) in symbols}
 

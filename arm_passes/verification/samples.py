@@ -53,7 +53,7 @@ def make_sample(model: Model, sizes: Sizes, why: str, seed: int, *, given: bool 
     """Inputs of ``sizes`` with values drawn from the example's. They depend on ``seed`` and sizes alone."""
     shapes = model.space.shapes(sizes)
     generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {list(shapes.values())}".encode()))
-    inputs = []
+    inputs: list[Any] = []
     for name, example in zip(model.space.names, model.example, strict=True):
         if torch.is_tensor(example):
             inputs.append(_laid_out_as(example, _resize(example, shapes[name], generator)))

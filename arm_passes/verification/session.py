@@ -73,7 +73,7 @@ class Session:
             model = export_model(source)
             self.ledger.conclude("export", ", ".join(map(model.space.describe, model.space.dimensions)))
             if not model.space.ranges:
-                self.report.notes.append("The model has static shapes; ModelDynamicShapes declares ranges.")
+                self.report.notes.append("The model declares no dynamic shapes, so it has one size only.")
             self.audit.check_export(model)
             return model
         return None

@@ -1,12 +1,14 @@
 """Observes passes as they run, for the faults that need no input: crashes, raw SymInts and added guards."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 
 from arm_passes.lowering.driver import is_users_pass
 from arm_passes.lowering.observer import Observer, Step
@@ -44,7 +46,7 @@ def rewritten_node(before: Snapshot, after: Snapshot, symbols: set[sympy.Basic])
         )
 
     def key(node: fx.Node) -> tuple[Any, str]:
-        return node.target, str(fx.map_arg(node.args, lambda each: each.target))
+        return node.target, str(fx.map_arg(node.args, lambda each: str(each.target)))
 
     operators = [node for node in before.graph.nodes if node.op == "call_function" and depends(node)]
     gone = Counter(map(key, before.graph.nodes)) - Counter(map(key, after.graph.nodes))
@@ -54,14 +56,21 @@ def rewritten_node(before: Snapshot, after: Snapshot, symbols: set[sympy.Basic])
 class Watch(Observer):
     """Collects ``events``. A raw SymInt is laid to the pass that brings it in, not those that carry it on."""
 
-    def __init__(self, progress: Any = None) -> None:
+    def __init__(self, progress: Callable[[str], None] | None = None) -> None:
         self.events: list[Event] = []
+        self.inside_delegate = False
         self._progress = progress
         self._before: Snapshot | None = None
         self._module: fx.GraphModule | None = None
         self._shape_env: Any = None
         self._guards = 0
         self._raw: set[str] = set()
+
+    def delegate_started(self, program: ExportedProgram) -> None:
+        self.inside_delegate = True
+
+    def delegate_finished(self, tosa: bytes) -> None:
+        self.inside_delegate = False
 
     def pass_started(self, step: Step) -> None:
         if self._progress:

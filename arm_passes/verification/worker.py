@@ -89,8 +89,9 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    while sys.stdin.buffer.peek(1):
-        request = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        request = pickle.load(requests)
         reply: list | str
         try:
             reply = _run(*request, tool=sys.argv[1], folder=Path(sys.argv[2]))  # type: ignore[misc]

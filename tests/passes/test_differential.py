@@ -15,6 +15,8 @@ from tests.verification.models import INT8, LENGTH, RELEASE, Gate
 
 FOLD = stock.FoldAndAnnotateQParamsPass
 POOL = [stock.RemoveGetItemPass]
+# Releases that have this pass make a convolution 2-D before it is rewritten.
+CONV1D = [stock.Conv1dUnsqueezePass] if hasattr(stock, "Conv1dUnsqueezePass") else []
 INT8_PADDING = {"before": [FOLD, passes.RewriteConvPass], "target": INT8}
 
 CHECKS = [
@@ -28,7 +30,7 @@ CHECKS = [
     (passes.SizeAdjustInputPass, "conv_stride2_valid", {}),
     (passes.SizeAdjustInputPass, "maxpool_valid", {"before": POOL}),
     (passes.RewriteConvPass, "conv_batch", {}),
-    (passes.RewriteConvPass, "conv1d_stride", {}),
+    (passes.RewriteConvPass, "conv1d_stride", {"before": CONV1D}),
     (passes.RewriteConvPass, "conv_depthwise_stride", {}),
     (passes.InsertDynamicPaddingPass, "conv_stride3_pad2", {"before": [passes.RewriteConvPass]}),
     (passes.InsertDynamicPaddingPass, "conv_stride2_pad", INT8_PADDING),

@@ -14,7 +14,7 @@ import torch
 
 from arm_passes import cli
 from arm_passes.verification.report import STAGES
-from tests.verification.models import EXAMPLE, INT8, LENGTH, RELEASE, ROOT, SIMPLE, Gate, write
+from tests.verification.models import EXAMPLE, INT8, LENGTH, ROOT, SIMPLE, Gate, write
 
 
 @pytest.fixture(autouse=True)
@@ -55,11 +55,8 @@ def test_the_example(target, capfd):
     status = cli.main([str(EXAMPLE), "--target", target, "--trials", "4", "--shape", "input:1x3x40x41"])
     output = capfd.readouterr()
     assert output.err == ""
-    if RELEASE >= (1, 5):
-        assert status == 0 and "image:1x3x40x41" in output.out and "Verified at 5 sizes." in output.out
-        assert not Path("reproducers").exists()
-    else:
-        assert status == 1 and "nothing was delegated" in output.out
+    assert status == 0 and "image:1x3x40x41" in output.out and "Verified at 5 sizes." in output.out
+    assert not Path("reproducers").exists()
 
 
 def test_several_models_and_both_formats(program, capfd):
