@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from arm_passes.upstream.release import UnsupportedReleaseError
 from arm_passes.verification.console import Progress, muted, wants_color
 from arm_passes.verification.errors import UsageError, summarize
 from arm_passes.verification.formats import check_writable, to_json, to_junit, write_atomically
@@ -128,6 +129,8 @@ def _verify(model: str, options: Options) -> Report:
         cause = summarize(error, limit=1000)
         if isinstance(error, ImportError):
             cause = f"a package is missing or broken: {cause}"
+        elif isinstance(error, UnsupportedReleaseError):
+            cause = str(error)
         elif not isinstance(error, UsageError):
             cause = f"{model}: unexpected {cause} (--verbose shows where)"
         return Report(model, options.target, options.stock, error=cause)

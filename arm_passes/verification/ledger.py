@@ -6,6 +6,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
+from arm_passes.upstream.release import UnsupportedReleaseError
 from arm_passes.verification.errors import UsageError, root_cause, summarize
 from arm_passes.verification.report import STAGES, Finding, Report, Status
 
@@ -50,7 +51,7 @@ class Ledger:
         self.progress()
         try:
             yield
-        except (UsageError, ImportError):
+        except (UsageError, ImportError, UnsupportedReleaseError):
             raise
         except Exception as error:
             self.add(finding := explain(stage, error))

@@ -15,8 +15,6 @@ from tests.verification.models import INT8, LENGTH, RELEASE, Gate
 
 FOLD = stock.FoldAndAnnotateQParamsPass
 POOL = [stock.RemoveGetItemPass]
-# Releases that have this pass make a convolution 2-D before it is rewritten.
-CONV1D = [stock.Conv1dUnsqueezePass] if hasattr(stock, "Conv1dUnsqueezePass") else []
 INT8_PADDING = {"before": [FOLD, passes.RewriteConvPass], "target": INT8}
 
 CHECKS = [
@@ -30,7 +28,8 @@ CHECKS = [
     (passes.SizeAdjustInputPass, "conv_stride2_valid", {}),
     (passes.SizeAdjustInputPass, "maxpool_valid", {"before": POOL}),
     (passes.RewriteConvPass, "conv_batch", {}),
-    (passes.RewriteConvPass, "conv1d_stride", {"before": CONV1D}),
+    # On 1.4 a 1-D convolution never reaches this pass: an earlier one makes it 2-D.
+    (passes.RewriteConvPass, "conv1d_stride" if RELEASE >= (1, 5) else "conv_dilated_stride", {}),
     (passes.RewriteConvPass, "conv_depthwise_stride", {}),
     (passes.InsertDynamicPaddingPass, "conv_stride3_pad2", {"before": [passes.RewriteConvPass]}),
     (passes.InsertDynamicPaddingPass, "conv_stride2_pad", INT8_PADDING),
