@@ -1,0 +1,38 @@
+"""Dynamic models on targets that run static shapes only: one method for each shape, in one ``.pte``.
+
+Reading a manifest and picking a method import neither torch nor ExecuTorch; the rest loads on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from arm_passes.buckets.errors import BucketError, ManifestError, NoBucketError, UsageError
+from arm_passes.buckets.manifest import Bucket, Cost, Manifest, Port, Quantization, manifest_path
+
+if TYPE_CHECKING:
+    from arm_passes.buckets.program import BucketedProgram, compile_buckets
+
+__all__ = [
+    "Bucket",
+    "BucketError",
+    "BucketedProgram",
+    "Cost",
+    "Manifest",
+    "ManifestError",
+    "NoBucketError",
+    "Port",
+    "Quantization",
+    "UsageError",
+    "compile_buckets",
+    "manifest_path",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        return getattr(import_module(f"{__name__}.program"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,23 @@
+"""What can go wrong while making or using buckets."""
+
+__all__ = ["BucketError", "ManifestError", "NoBucketError", "UsageError"]
+
+
+class UsageError(ValueError):
+    """Bad input or a missing tool: nothing was learned about the model. The command exits with 2."""
+
+
+class BucketError(RuntimeError):
+    """The bucket whose input ``shapes`` are given did not become a delegated method."""
+
+    def __init__(self, message: str, shapes: dict[str, tuple[int, ...]] | None = None) -> None:
+        super().__init__(message)
+        self.shapes = shapes
+
+
+class ManifestError(ValueError):
+    """A manifest is damaged, of another version, or belongs to another ``.pte``."""
+
+
+class NoBucketError(ValueError):
+    """No bucket has exactly the shapes of the inputs."""

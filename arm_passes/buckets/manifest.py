@@ -1,0 +1,158 @@
+"""The manifest of a bucketed program, and the choice of a method. Imports the standard library only."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from arm_passes.buckets.errors import ManifestError, NoBucketError
+
+__all__ = ["Bucket", "Cost", "Manifest", "Port", "Quantization", "Shapes", "format_shapes", "manifest_path"]
+
+FORMAT = "arm-passes-buckets"
+VERSION = 1
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def format_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    """``shapes`` as ``--shape`` and ``--bucket`` take them."""
+    return ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
+
+
+def manifest_path(pte: str | os.PathLike[str]) -> Path:
+    """Where the manifest of a program lies: ``net.buckets.json`` for ``net.pte``."""
+    return Path(pte).with_name(f"{Path(pte).name.removesuffix('.pte')}.buckets.json")
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """``real = (integer - zero_point) * scale``, with the integer from ``minimum`` to ``maximum``."""
+
+    dtype: str
+    scale: float
+    zero_point: int
+    minimum: int
+    maximum: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """A tensor that the methods take or give. ``dtype`` and ``quantization`` are the same in every bucket."""
+
+    name: str
+    dtype: str
+    quantization: Quantization | None
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one bucket takes. docs/buckets.md says where each figure comes from."""
+
+    flash_bytes: int
+    shared_bytes: int
+    scratch_bytes: int
+    planned_bytes: int
+    fast_scratch_bytes: int | None = None
+    cycles: int | None = None
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """One static method, and the shapes of its tensors by name."""
+
+    method: str
+    inputs: Shapes
+    outputs: Shapes
+    cost: Cost
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    shape = getattr(value, "shape", value)
+    if not isinstance(shape, (tuple, list)) or not all(hasattr(size, "__index__") for size in shape):
+        raise TypeError(f"an input must be a tensor, an array or a shape, not this {type(value).__name__}")
+    return tuple(map(int, shape))
+
+
+def _read_port(entry: dict[str, Any]) -> Port:
+    return Port(entry["name"], entry["dtype"], _read_record(Quantization, entry["quantization"]))
+
+
+def _read_bucket(entry: dict[str, Any], ports: tuple[Port, ...]) -> Bucket:
+    inputs = {port.name: _shape_of(entry["inputs"][port.name]) for port in ports}
+    outputs = {name: _shape_of(shape) for name, shape in entry["outputs"].items()}
+    return Bucket(entry["method"], inputs, outputs, _read_record(Cost, entry["cost"]))
+
+
+def _read_record(kind: Any, entry: dict[str, Any] | None) -> Any:
+    """Later releases may add keys without raising the version."""
+    return None if entry is None else kind(**{name: entry[name] for name in kind.__dataclass_fields__})
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Which method takes which shapes. ``pte_sha256`` ties it to one program."""
+
+    target: str
+    pte_bytes: int
+    pte_sha256: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    buckets: tuple[Bucket, ...]
+
+    def pick(self, /, *inputs: Any, **named: Any) -> Bucket:
+        """The bucket with exactly the shapes of all tensor inputs, given as tensors, arrays or shapes.
+
+        Raises ``NoBucketError`` rather than choose a larger one: padding an input changes the result.
+        """
+        names = [port.name for port in self.inputs]
+        given = [*names[: len(inputs)], *named]
+        if len(inputs) > len(names) or sorted(given) != sorted(names):
+            raise TypeError(f"give each of the program's tensor inputs once: {', '.join(names)}")
+        shapes = dict(zip(given, map(_shape_of, (*inputs, *named.values())), strict=True))
+        for bucket in self.buckets:
+            if bucket.inputs == shapes:
+                return bucket
+        known = "; ".join(format_shapes(bucket.inputs) for bucket in self.buckets)
+        raise NoBucketError(
+            f"no bucket takes {format_shapes(shapes)}; the buckets are {known}. "
+            "Inputs are never padded, since that changes results: resize the input, or add a bucket."
+        )
+
+    @property
+    def saved_bytes(self) -> int:
+        """The weights that are stored once instead of again."""
+        return sum(bucket.cost.shared_bytes for bucket in self.buckets)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str | bytes, source: str = "the manifest") -> "Manifest":
+        """``source`` names ``text`` in errors."""
+        try:
+            entry = json.loads(text)
+            if not isinstance(entry, dict) or entry.get("format") != FORMAT:
+                raise ManifestError(f"{source} is not in the format {FORMAT}")
+            if entry["version"] != VERSION:
+                raise ManifestError(f"{source} has version {entry['version']}; this release reads {VERSION}")
+            inputs, outputs = (tuple(map(_read_port, entry[side])) for side in ("inputs", "outputs"))
+            buckets = tuple(_read_bucket(each, inputs) for each in entry["buckets"])
+            return cls(entry["target"], entry["pte_bytes"], entry["pte_sha256"], inputs, outputs, buckets)
+        except ManifestError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ManifestError(f"{source} is damaged: {type(error).__name__}: {error}") from error
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Manifest":
+        """Reads a ``.json`` manifest; or, given a program, the manifest beside it, which must be its own."""
+        if Path(path).suffix.lower() == ".json":
+            return cls.from_json(Path(path).read_bytes(), str(path))
+        manifest = cls.load(manifest_path(path))
+        if manifest.pte_sha256 != hashlib.sha256(Path(path).read_bytes()).hexdigest():
+            raise ManifestError(f"{manifest_path(path)} was written for another program than {path}")
+        return manifest

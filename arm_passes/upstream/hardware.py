@@ -1,0 +1,169 @@
+"""What shape buckets need from the Ethos-U and VGF backends beyond their public parts."""
+
+import contextlib
+import copy
+import csv
+import functools
+import hashlib
+import struct
+import tempfile
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.export import ExportedProgram
+
+from arm_passes.upstream.arm import RELEASE, missing, take
+
+CAN_SHARE_WEIGHTS = RELEASE >= (1, 5)
+"""Whether the Ethos-U runtime can look a block of vela's output up in the program's named data."""
+
+_BLOCK_HEADER = struct.Struct("<16sIB11x")  # name, length, whether the payload is a key of named data
+_BLOCK_ALIGNMENT = 16
+_WEIGHTS = "weight_data"
+_PLACEMENT = b"buckets"
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """The TOSA of one delegate. The figures are vela's, and None for other targets."""
+
+    tosa: bytes
+    weights: bytes | None = None
+    scratch_bytes: int | None = None
+    fast_scratch_bytes: int | None = None
+    cycles: int | None = None
+
+
+_compilations: ContextVar[dict[bytes, Compilation] | None] = ContextVar("compilations", default=None)
+
+
+def family_of(compile_spec: Any) -> str | None:
+    """The prefix of the class names that go with ``compile_spec``; None if it is no Arm compile spec."""
+    classes = {"EthosU": "EthosUCompileSpec", "Vgf": "VgfCompileSpec", "TOSA": "TosaCompileSpec"}
+    for family, name in classes.items():
+        if isinstance(compile_spec, take(f"backends.arm.{family.lower()}.compile_spec", name)):
+            return family
+    return None
+
+
+def writes_data_files(compile_spec: Any) -> bool:
+    """Whether ``compile_spec`` sends blocks of vela's output to files beside the program."""
+    placements = getattr(compile_spec, "external_block_placements", None)
+    return bool(placements and placements.to_block_placements())
+
+
+def for_method(compile_spec: Any, method: str) -> Any:
+    """A copy whose intermediate files go into a subfolder. Their names are the same for each method."""
+    compile_spec = copy.copy(compile_spec)
+    if compile_spec.path_for_intermediates:
+        folder = Path(compile_spec.path_for_intermediates, method)
+        folder.mkdir(parents=True, exist_ok=True)
+        compile_spec.dump_intermediate_artifacts_to(str(folder))
+    return compile_spec
+
+
+def _read_vela_output(tosa: bytes, folder: Path) -> Compilation:
+    summary = max(folder.glob("out_summary_*.csv"), key=lambda path: path.stat().st_mtime_ns, default=None)
+    if summary is None:
+        raise missing("summary file from vela")
+    with summary.open(newline="") as file, np.load(folder / "out_vela.npz") as raw:
+        return Compilation(
+            tosa,
+            weights=raw[_WEIGHTS].tobytes(),
+            scratch_bytes=int(raw["scratch_shape"][0]),
+            fast_scratch_bytes=int(raw["scratch_fast_shape"][0]),
+            cycles=int(float(next(csv.DictReader(file))["cycles_total"])),
+        )
+
+
+def _run_vela(stock: Callable[..., Any], tosa: bytes, compile_spec: Any) -> tuple[Any, Compilation]:
+    # Set here and not in the partitioner's spec, which is stored in the program, path and all.
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = compile_spec.path_for_intermediates or scratch
+        try:
+            result = stock(tosa, copy.copy(compile_spec).dump_intermediate_artifacts_to(folder))
+        except FileNotFoundError:
+            raise RuntimeError("vela refused the graph; it printed the cause to standard output") from None
+        return result, _read_vela_output(tosa, Path(folder, "output"))
+
+
+def _run_converter(stock: Callable[..., Any], tosa: bytes, *rest: Any) -> tuple[Any, Compilation]:
+    return stock(tosa, *rest), Compilation(tosa)
+
+
+@functools.cache
+def _wrap_compiler(family: str) -> None:
+    """Both backends discard the TOSA that they compile, and Ethos-U's discards vela's estimates too."""
+    module, name = f"backends.arm.{family.lower()}.backend", f"{family}Backend"
+    stock = take(module, f"{name}._compile_tosa_flatbuffer")
+    run: Callable[..., tuple[Any, Compilation]] = _run_vela if family == "EthosU" else _run_converter
+
+    @functools.wraps(stock)
+    def compile_tosa(*args: Any, **kwargs: Any) -> Any:
+        if (compilations := _compilations.get()) is None:
+            return stock(*args, **kwargs)
+        result, compilation = run(stock, *args, **kwargs)
+        compilations[bytes(getattr(result, "processed_bytes", result))] = compilation  # Bytes before 1.5.
+        return result
+
+    take(module, name)._compile_tosa_flatbuffer = staticmethod(compile_tosa)
+
+
+@contextlib.contextmanager
+def recording_compilations(family: str) -> Iterator[Callable[[Any], Compilation]]:
+    """Yields a look-up, by ``LoweredBackendModule``, of what this thread compiles meanwhile."""
+    compilations: dict[bytes, Compilation] = {}
+
+    def look_up(delegate: Any) -> Compilation:
+        compiled = bytes(delegate.processed_bytes)
+        if family == "TOSA":
+            return Compilation(compiled)
+        if compiled not in compilations:
+            raise missing(f"call to _compile_tosa_flatbuffer in {delegate.backend_id}")
+        return compilations[compiled]
+
+    if family != "TOSA":
+        _wrap_compiler(family)
+    token = _compilations.set(compilations)
+    try:
+        yield look_up
+    finally:
+        _compilations.reset(token)
+
+
+def _blocks(stream: bytes) -> Iterator[tuple[str, bytes, bytes]]:
+    """Name, payload and whole encoding of each block of an Ethos-U delegate."""
+    start = 0
+    while start < len(stream):
+        name, length, _ = _BLOCK_HEADER.unpack_from(stream, start)
+        payload = start + _BLOCK_HEADER.size
+        end = payload + length + -length % _BLOCK_ALIGNMENT
+        yield name.rstrip(b"\0").decode(), stream[payload : payload + length], stream[start:end]
+        start = end
+
+
+def move_weights_to_named_data(delegate: Any) -> None:
+    """Makes an Ethos-U delegate refer to its weights by their digest, so that equal ones are stored once.
+
+    ``VelaExternalBlockPlacements`` gives the same bytes, but must be chosen before vela has run, and puts
+    the weights in a second file. The runtime looks a key up in the program's own named data as well.
+    """
+    store, parts = take("exir._serialize._named_data_store", "NamedDataStore")(), []
+    for name, payload, encoding in _blocks(bytes(delegate.processed_bytes)):
+        if name == _WEIGHTS:
+            key = hashlib.sha256(_PLACEMENT + b"\0" + payload).hexdigest()
+            store.add_named_data(key, payload, alignment=_BLOCK_ALIGNMENT)
+            encoding = _BLOCK_HEADER.pack(name.encode(), len(key), True) + key.encode()
+        parts.append(encoding)
+    delegate._processed_bytes = b"".join(parts)
+    delegate._named_data_store_output = store.get_named_data_store_output()
+
+
+def serialize(methods: dict[str, ExportedProgram]) -> Any:
+    """One ``ExecutorchProgramManager`` from programs that were lowered apart. It rewrites them in place."""
+    config = take("exir", "EdgeCompileConfig")(_check_ir_validity=False)
+    return take("exir", "EdgeProgramManager")(methods, compile_config=config).to_executorch()

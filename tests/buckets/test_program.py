@@ -1,0 +1,181 @@
+"""``compile_buckets``, with the real vela."""
+
+import functools
+
+import pytest
+import torch
+from executorch.backends.arm import ethosu
+from executorch.backends.arm.ethosu import EthosUCompileSpec
+from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+from torch import nn
+from torch.export import Dim
+
+import arm_passes
+from arm_passes.buckets import BucketError, Manifest, UsageError, compile_buckets
+from arm_passes.buckets.method import delegates_of
+from arm_passes.buckets.quantize import boundary_quantization
+from arm_passes.upstream import hardware
+from tests.buckets.checks import run_quantized, run_tosa, steps
+from tests.buckets.models import CONVOLUTIONS, NETWORKS, SCALED, Case, masked_program
+
+U85 = "ethos-u85-256"
+FLOAT = TosaCompileSpec("TOSA-1.0+FP")
+ONE_LAYER = Case(lambda: nn.Conv2d(16, 16, 3), CONVOLUTIONS.ranges, [(1, 16, 32, 32), (1, 16, 48, 32)])
+
+
+@functools.cache
+def built(case, target):
+    module, program = case.build()
+    return module, compile_buckets(program, EthosUCompileSpec(target), case.shapes, calibration=case.inputs())
+
+
+def slow(*values, id):
+    return pytest.param(*values, marks=pytest.mark.slow, id=id)
+
+
+@pytest.mark.parametrize(
+    "case, target",
+    [
+        pytest.param(CONVOLUTIONS, U85, id="convolutions"),
+        slow(NETWORKS["spotter"], U85, id="spotter"),
+        slow(NETWORKS["attention"], U85, id="attention"),
+        pytest.param(SCALED, U85, id="scaled-u85"),
+        pytest.param(SCALED, "ethos-u55-128", id="scaled-u55"),
+        slow(SCALED, "ethos-u65-256", id="scaled-u65"),
+        slow(CONVOLUTIONS, "ethos-u55-128", id="convolutions-u55"),
+    ],
+)
+def test_each_bucket_is_one_delegate_and_no_size_leaks(case, target):
+    module, result = built(case, target)
+    assert [len(method.delegates) for method in result.methods.values()] == [1, 1, 1]
+    for inputs in case.inputs():
+        actual = run_tosa(result, inputs)
+        assert steps(result, actual, run_quantized(result, inputs)) <= 3
+        assert steps(result, actual, module(*inputs)) <= 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
+def test_no_further_from_float_than_a_bucket_quantized_alone(name):
+    module, result = built(NETWORKS[name], U85)
+    for inputs in NETWORKS[name].inputs():
+        alone = compile_buckets(torch.export.export(module, inputs), EthosUCompileSpec(U85), [])
+        together, apart = (steps(result, run_tosa(each, inputs), module(*inputs)) for each in (result, alone))
+        assert together <= apart + 3
+
+
+def test_a_bucket_without_calibration_data_does_not_saturate():
+    module, program = SCALED.build()
+    smallest, _, largest = SCALED.inputs()
+    shapes = [SCALED.shapes[-1]]
+    result = compile_buckets(program, TosaCompileSpec("TOSA-1.0+INT"), shapes, calibration=[smallest])
+    inputs = (largest[0].clamp(smallest[0].min(), smallest[0].max()),)
+    assert steps(result, run_tosa(result, inputs), module(*inputs)) <= 3
+
+
+def test_the_manifest_describes_the_program(tmp_path):
+    _, result = built(CONVOLUTIONS, U85)
+    result.save(tmp_path / "net.pte")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["net.buckets.json", "net.pte"]
+    manifest, program = Manifest.load(tmp_path / "net.pte"), Runtime.get().load_program(tmp_path / "net.pte")
+    assert manifest == result.manifest and manifest.target == U85
+    assert program.method_names == {"forward_1x3x16x16", "forward_1x3x33x48", "forward_1x3x96x96"}
+    for bucket in manifest.buckets:
+        metadata, graph = program.metadata(bucket.method), result.methods[bucket.method].exported.graph
+        assert tuple(metadata.input_tensor_meta(0).sizes()) == bucket.inputs["x"]
+        assert tuple(metadata.output_tensor_meta(0).sizes()) == bucket.outputs["output_0"]
+        ends = graph.find_nodes(op="placeholder")[-1], graph.output_node().args[0][0]
+        ports = *manifest.inputs, *manifest.outputs
+        assert [boundary_quantization(node) for node in ends] == [port.quantization for port in ports]
+    assert (manifest.inputs[0].quantization.scale * 255) == pytest.approx(2, rel=0.05)
+
+
+def test_costs_grow_with_the_bucket():
+    _, result = built(CONVOLUTIONS, U85)
+    costs = [bucket.cost for bucket in result.manifest.buckets]
+    for figure in ("scratch_bytes", "planned_bytes", "cycles"):
+        small, medium, large = (getattr(cost, figure) for cost in costs)
+        assert 0 < small < medium < large
+    assert 0.5 < sum(cost.flash_bytes - cost.shared_bytes for cost in costs) / len(result.pte) < 1
+
+
+def test_a_failed_save_leaves_the_old_files(tmp_path):
+    _, result = built(CONVOLUTIONS, U85)
+    (tmp_path / "net.pte").mkdir()
+    with pytest.raises(UsageError, match="not a regular file"):
+        result.save(tmp_path / "net.pte")
+    with pytest.raises(FileNotFoundError, match=r"net\.pte"):
+        result.save(tmp_path / "missing" / "net.pte")
+    assert [path.name for path in tmp_path.iterdir()] == ["net.pte"]
+
+
+def test_equal_weights_are_stored_once(tmp_path):
+    _, result = built(ONE_LAYER, U85)
+    (weights,) = {each.weights for method in result.methods.values() for each in method.delegates.values()}
+    assert result.pte.count(weights) == (1 if hardware.CAN_SHARE_WEIGHTS else 2)
+    assert result.manifest.saved_bytes == len(weights) * hardware.CAN_SHARE_WEIGHTS
+
+    spec = EthosUCompileSpec(U85).dump_intermediate_artifacts_to(str(tmp_path))
+    apart = compile_buckets(
+        ONE_LAYER.build()[1], spec, ONE_LAYER.shapes, calibration=ONE_LAYER.inputs(), share_weights=False
+    )
+    assert apart.pte.count(weights) == 2 and apart.manifest.saved_bytes == 0
+    assert {path.parent.name for path in tmp_path.glob("*/out.tosa")} == set(apart.methods)
+
+
+if hardware.CAN_SHARE_WEIGHTS:
+
+    def test_a_shared_block_is_encoded_as_upstream_encodes_an_external_one():
+        _, result = built(ONE_LAYER, U85)
+        placements = ethosu.compile_spec.VelaExternalBlockPlacements(weight_data="buckets")
+        spec = EthosUCompileSpec(U85, external_block_placements=placements)
+        for method in result.methods.values():
+            partitioners = [arm_passes.EthosUPartitioner(spec)]
+            lowered = to_edge_transform_and_lower(method.exported, partitioner=partitioners)
+            (delegate,) = delegates_of(lowered.exported_program())
+            assert delegate.processed_bytes in result.pte
+            (key,) = delegate.named_data_store_output.external_data["buckets"]
+            assert result.pte.count(key.encode()) == 3  # in both delegates, and in the program's named data
+        with pytest.raises(UsageError, match="external_block_placements"):
+            compile_buckets(ONE_LAYER.build()[1], spec, ONE_LAYER.shapes)
+
+
+def test_several_inputs_in_float_and_a_size_as_output():
+    program = masked_program()
+    result = compile_buckets(program, FLOAT, [(1, 2, 4), (1, 9, 4)])
+    assert [port.quantization for port in result.manifest.inputs] == [None] * 3
+    x, mask, bias = torch.rand(1, 9, 4), torch.rand(1, 9, 1), torch.rand(4)
+    total, length = run_tosa(result, (x, mask, bias))
+    torch.testing.assert_close(total, (x * mask + bias).sum(1))
+    assert length == 9
+    small, large = (bucket.cost for bucket in result.manifest.buckets)
+    assert large.cycles is None
+    assert large.scratch_bytes - small.scratch_bytes == 2 * (9 - 2) * 4 * 4  # the product and the sum
+
+
+def test_an_operator_on_the_cpu_is_refused_unless_allowed():
+    class Sorted(nn.Module):
+        def forward(self, x):
+            return torch.sort(x + x)[0] * x
+
+    program = torch.export.export(Sorted(), (torch.rand(5),), dynamic_shapes=({0: Dim("n", max=9)},))
+    with pytest.raises(BucketError, match=r"at x:3, .*allow_cpu.*sort") as raised:
+        compile_buckets(program, FLOAT, [(3,)])
+    assert raised.value.shapes == {"x": (3,)}
+    assert len(compile_buckets(program, FLOAT, [(3,)], allow_cpu=True).methods["forward_3"].delegates) == 2
+
+
+def test_calibration_leaves_the_programs_state_alone():
+    class Running(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(1, 4))
+
+        def forward(self, x):
+            return self.total.add_(x.sum(0, keepdim=True)) + x
+
+    program = torch.export.export(Running(), (torch.rand(5, 4),), dynamic_shapes=({0: Dim("n", max=9)},))
+    compile_buckets(program, TosaCompileSpec("TOSA-1.0+INT"), [(3, 4)], allow_cpu=True)
+    assert not program.state_dict["total"].any()
