@@ -10,11 +10,13 @@ from executorch.backends.arm import quantizer as stock_quantizer
 from executorch.backends.arm.tosa import partitioner as stock_partitioner
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from torch._dynamo.exc import UserError
 from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from tosa import Op, TosaGraph
 
 import arm_passes
+from arm_passes.symbolic.ranges import shape_env_of
 
 FLOAT = "TOSA-1.1+FP+shape"
 INT8 = "TOSA-1.1+INT+shape"
@@ -25,8 +27,27 @@ OPERATOR_NAMES = {number: name for name, number in vars(Op.Op).items() if name.i
 
 
 def export(case, module, static=False):
-    shapes = None if static else case.dynamic_shapes()
-    return torch.export.export(module, case.inputs(case.example_sizes()), dynamic_shapes=shapes)
+    inputs = case.inputs(case.example_sizes())
+    if static:
+        return torch.export.export(module, inputs)
+    try:
+        return torch.export.export(module, inputs, dynamic_shapes=case.dynamic_shapes())
+    except UserError:
+        # With named dimensions torch refuses each guard that it cannot prove, true ones too.
+        shapes = tuple(
+            {axis: torch.export.Dim.DYNAMIC(min=dim.min, max=dim.max) for axis, dim in dims.items()}
+            for dims in case.dynamic_shapes()
+        )
+        return torch.export.export(module, inputs, dynamic_shapes=shapes)
+
+
+def accepts(program, inputs):
+    """Whether ``inputs`` meet the guards that export recorded."""
+    try:
+        program.module()(*inputs)
+    except (AssertionError, RuntimeError):
+        return False
+    return True
 
 
 def quantize(program, target, samples, classes=arm_passes):
@@ -47,6 +68,8 @@ def prepare(case, target, classes=arm_passes, static=False):
     if "INT" in target:
         module = quantize(program, target, [case.inputs(each) for each in sizes], classes)
         program = export(case, module, static)
+    if shape_env_of(program.graph_module).guards:
+        sizes = [each for each in sizes if accepts(program, case.inputs(each))]
     return program, module, sizes
 
 
@@ -75,6 +98,7 @@ class Lowering:
             for node in self.program.graph.nodes
             if node.op == "call_function"
             and node.target is not operator.getitem
+            and not isinstance(node.meta.get("val"), int | torch.SymInt)
             and not any(word in str(node.target) for word in ("quantize_per", "call_delegate"))
         ]
 

@@ -10,6 +10,7 @@ from arm_passes.passes.rewrite import Builder, dtype_of
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.canonical import erase_dead_sizes, replace_input
 from arm_passes.symbolic.emit import create_after
+from arm_passes.symbolic.ranges import as_symint
 from arm_passes.symbolic.recipes import Call, Solver, Unsolved
 from arm_passes.symbolic.sources import SYMBOLIC, size_facts
 from arm_passes.upstream.arm import QUANTIZE, edge
@@ -59,9 +60,7 @@ class _Partition:
                 return _outside(build(QUANTIZE, tensor, 1.0, 0, -128, 127, torch.int8))
             if dtype_of(tensor) in (torch.float32, torch.int32, torch.int8, torch.bool):
                 return tensor
-        size = value.node.shape_env.create_symintnode(
-            symbol, hint=value.node.shape_env.backed_var_to_val.get(symbol)
-        )
+        size = as_symint(symbol, value.node.shape_env)
         return _outside(build(edge.full.default, [size], False, dtype=torch.bool))
 
     def _emit(self, recipe: Any, user: Node) -> Any:

@@ -5,21 +5,23 @@ inputs. A delegate takes this path when its nodes carry our partitioner's mark; 
 """
 
 import copy
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.pass_base import PassResult
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from arm_passes.lowering.marks import Lowered, is_marked, take_trial_result
 from arm_passes.lowering.observer import Step, observers
 from arm_passes.lowering.pass_list import Pipeline, corrected_passes
 from arm_passes.symbolic import repair_raw_symints
-from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
+from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes, touches_dynamic
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.symbolic.raw import graph_modules
@@ -36,6 +38,14 @@ def is_users_pass(graph_pass: Any) -> bool:
     return (getattr(graph_pass, "__module__", None) or "").split(".")[0] not in ("executorch", "arm_passes")
 
 
+def nodes_at_fault(error: BaseException) -> list[Node]:
+    """The nodes that the code which raised was working on, innermost first."""
+    nodes = [getattr(error, "node", None)]
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        nodes += [frame.f_locals.get(name) for name in ("node", "n")]
+    return [node for node in nodes if isinstance(node, Node)]
+
+
 class _PassRunner:
     """Stands in the pass list for one pass."""
 
@@ -43,7 +53,7 @@ class _PassRunner:
         self, graph_pass: Any, program: ExportedProgram | None, correcting: bool, dynamic: bool
     ) -> None:
         self.graph_pass, self.correcting, self.dynamic = graph_pass, correcting, dynamic
-        self.__name__ = getattr(graph_pass, "__name__", type(graph_pass).__name__)
+        self.__name__ = _name_of(graph_pass)
         self.exported_program = program  # Arm's pass manager points this at the copy that it works on.
 
     def __call__(self, graph_module: GraphModule) -> PassResult | None:
@@ -52,7 +62,7 @@ class _PassRunner:
         for observer in watchers:
             observer.pass_started(step)
         try:
-            result = self._run(graph_module)
+            result = self._run_around_faults(graph_module)
             if result is None:
                 return None
             step.graph_module, step.modified = result.graph_module, result.modified
@@ -68,6 +78,31 @@ class _PassRunner:
             raise
         return PassResult(step.graph_module, step.modified)
 
+    def _run_around_faults(self, graph_module: GraphModule) -> PassResult | None:
+        """Before quantization, a stock pass leaves alone each dynamic operator that it cannot decompose.
+
+        The model stays right. If the backend cannot lower that operator either, the partitioner says so.
+        """
+        contains = self.correcting and self.dynamic and self.exported_program is None
+        result, hidden = None, False
+        try:
+            while True:
+                try:
+                    result = self._run(graph_module)
+                    return result
+                except Exception as error:
+                    if not contains or is_users_pass(self.graph_pass):
+                        raise
+                    graphs = [module.graph for module in graph_modules(graph_module)]
+                    suspects = (each for each in nodes_at_fault(error) if not is_size_node(each))
+                    node = next((each for each in suspects if each.graph in graphs), None)
+                    if node is None or not touches_dynamic(node) or not retrace.hide(node):
+                        raise
+                    hidden = True
+        finally:
+            if hidden:
+                retrace.reveal(result.graph_module if result else graph_module)
+
     def _run(self, graph_module: GraphModule) -> PassResult | None:
         graph_pass = self.graph_pass
         with ExitStack() as stack:
@@ -77,11 +112,20 @@ class _PassRunner:
                 if self.dynamic:
                     stack.enter_context(retrace.sizes_as_nodes(graph_module))
             program = self.exported_program
-            if program is not None and program.graph_module is graph_module:
-                if hasattr(graph_pass, "exported_program"):
-                    stack.callback(setattr, graph_pass, "exported_program", graph_pass.exported_program)
-                    graph_pass.exported_program = program
+            if program and program.graph_module is graph_module and hasattr(graph_pass, "exported_program"):
+                stack.callback(setattr, graph_pass, "exported_program", graph_pass.exported_program)
+                graph_pass.exported_program = program
             return graph_pass(graph_module)
+
+
+def _name_of(graph_pass: Any) -> str:
+    return getattr(graph_pass, "__name__", type(graph_pass).__name__)
+
+
+@cache
+def _runner_class(name: str) -> type[_PassRunner]:
+    """torch's pass manager names a failing pass by its class."""
+    return type(name, (_PassRunner,), {})
 
 
 def _make_legal(graph_module: GraphModule) -> bool:
@@ -112,7 +156,9 @@ class _Callbacks:
         if pipeline is not None:
             passes = corrected_passes(passes, pipeline, dynamic)
             _listings.get().append(pipeline)
-        return [_PassRunner(each, program, pipeline is not None, dynamic) for each in passes]
+        return [
+            _runner_class(_name_of(each))(each, program, pipeline is not None, dynamic) for each in passes
+        ]
 
     def preprocess(
         self, stock: Callable[[Any, Any], Any], program: ExportedProgram, compile_spec: Any
@@ -126,7 +172,6 @@ class _Callbacks:
         with ExitStack() as stack:
             if is_marked(program):
                 stack.enter_context(correcting(Pipeline.BACKEND, program.graph_module))
-                stack.enter_context(retrace.reusing_fake_results())
             result = stock(program, compile_spec)
         for observer in observers.get():
             observer.delegate_finished(result.processed_bytes)
@@ -147,7 +192,7 @@ def correcting(pipeline: Pipeline, graph_module: GraphModule) -> Iterator[None]:
     listings: list[Any] = []
     tokens = _pipeline.set(pipeline), _listings.set(listings)
     try:
-        with no_new_guards(shape_env_of(graph_module)):
+        with no_new_guards(shape_env_of(graph_module)), retrace.reusing_fake_results():
             yield
     finally:
         _pipeline.reset(tokens[0])

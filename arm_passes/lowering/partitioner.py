@@ -11,10 +11,11 @@ from torch.export import ExportedProgram
 from torch.utils._sympy.numbers import int_oo
 
 from arm_passes.lowering import driver
+from arm_passes.lowering.decomposition import uniformly_kept
 from arm_passes.lowering.fallback import CpuFallbackWarning, CpuOperator
 from arm_passes.lowering.pass_list import Pipeline
 from arm_passes.lowering.plan import Plan
-from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
+from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import declare_ranges, shape_env_of
 from arm_passes.upstream.arm import take
@@ -45,10 +46,11 @@ class _Corrected(tosa.TOSAPartitioner):
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
         operators, keeps = super().ops_to_not_decompose(ep)
-        if self._why_no_dynamic() is None:
-            return operators, keeps
-        # What is bound for the CPU must be decomposed as usual: not every kept operator has a kernel there.
-        return operators, lambda node: not touches_dynamic(node) and keeps(node)
+        if self._why_no_dynamic() and has_dynamic_shapes(ep.graph):
+            # What is bound for the CPU must be decomposed as usual.
+            return operators, lambda node: not touches_dynamic(node) and keeps(node)
+        kept = None if self._custom_partition_ops else uniformly_kept(ep, operators, keeps)
+        return (operators, keeps) if kept is None else (kept, None)
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         driver.install()

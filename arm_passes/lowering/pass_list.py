@@ -1,12 +1,14 @@
 """How our pass list differs from Arm's. Stock passes are named, so that the tables read as data."""
 
 import enum
+import inspect
 from typing import Any
 
 from arm_passes import passes
 from arm_passes.passes.arange import DecomposeDynamicArangePass
 from arm_passes.passes.avg_pool import RewriteDynamicAvgPoolPass
-from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass
+from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, UseScalarOverloadsPass
+from arm_passes.passes.int64_constants import NarrowDynamicConstantsPass
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.mean import DecomposeDynamicMeanPass
@@ -16,6 +18,8 @@ from arm_passes.passes.quantized_scaling import LowerQuantizedScalingPass
 from arm_passes.passes.shape_operators import LowerSizesToShapesPass
 from arm_passes.passes.size_values import LowerSizeValuesPass
 from arm_passes.passes.slice import RewriteDynamicSlicePass
+from arm_passes.passes.slice_scatter import DecomposeDynamicSliceScatterPass
+from arm_passes.passes.split import DecomposeDynamicSplitPass
 from arm_passes.passes.variance import DecomposeDynamicVariancePass
 from arm_passes.upstream.arm import ArmPassManager, missing, stock_pass
 
@@ -27,6 +31,8 @@ class Pipeline(enum.Enum):
     PRE_DECOMPOSITION = "pre-decomposition"
     BACKEND = "backend"
 
+
+ComputeConstantsPass = stock_pass("ComputeConstantOpsAOTPass")
 
 # Each takes the place of the stock pass of the same name.
 REPLACED = (
@@ -45,19 +51,18 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
 }
 ADDED_IF_DYNAMIC: dict[Pipeline, dict[str, tuple[type, ...]]] = {
     Pipeline.ANNOTATION: {
+        "ConvertInt64ConstOpsToInt32Pass": (NarrowDynamicConstantsPass,),
         "DecomposeVarPass": (DecomposeDynamicVariancePass, KeepSizeDependentOpsPass),
+        "DeduplicateGetAttrPass": (UseScalarOverloadsPass,),
     },
     Pipeline.BACKEND: {
         "DecomposeVarPass": (DecomposeDynamicVariancePass,),
         "DecomposeMeanDimPass": (DecomposeDynamicMeanPass, LowerSizeValuesPass),
-        "ConvertSplitToSlicePass": (
-            DecomposeDynamicArangePass,
-            RewriteDynamicSlicePass,
-            RewriteDynamicPadPass,
-        ),
-        "DecomposeAvgPool2dPass": (RewriteDynamicAvgPoolPass,),
-        "RewriteMaxPool2dPass": (RewriteDynamicMaxPoolPass,),
-        "PropagateViewCopyPermuteDownPass": (RewriteDynamicSlicePass, OptimizeLayoutPass),
+        "ConvertSplitToSlicePass": (DecomposeDynamicSplitPass, DecomposeDynamicSliceScatterPass),
+        "DecomposeDynamicFullPass": (DecomposeDynamicArangePass,),
+        # TOSA operators check dtypes, and a traced int8 value passes for float until the tables are in.
+        "RewriteMaxPool2dPass": (RewriteDynamicAvgPoolPass, ComputeConstantsPass, RewriteDynamicMaxPoolPass),
+        "FuseViewCopyTransformPass": (RewriteDynamicSlicePass, RewriteDynamicPadPass, OptimizeLayoutPass),
     },
 }
 
@@ -67,6 +72,12 @@ DROPPED_IF_DYNAMIC = {
         "DecomposeDynamicFullPass",
     },
     Pipeline.BACKEND: {
+        # These branch on sizes. The slice and average-pool rewrites above do their work.
+        "DecomposeAvgPool2dPass",
+        "DecomposeStridedSliceCopyPass",
+        "RewriteAvgPool2dPass",
+        # It drops the saturation between two int8 operators, and so departs from the quantized model.
+        "FuseConsecutiveRescalesPass",
         # These take size nodes for tensors. OptimizeLayoutPass does their work.
         "CanonicalizeViewCopyPermutePass",
         "FuseIdenticalInputTransformsPass",
@@ -82,6 +93,11 @@ DROPPED_IF_DYNAMIC = {
 }
 
 
+def _create(cls: type, program: Any = None) -> Any:
+    """The driver hands each pass that takes a program the current one when it runs."""
+    return cls(program) if "exported_program" in inspect.signature(cls).parameters else cls()
+
+
 def corrected_passes(stock: list[Any], pipeline: Pipeline, dynamic: bool) -> list[Any]:
     """Our version of a list that Arm's pass manager has finished building."""
     replaced = {stock_pass(cls.__name__): cls for cls in REPLACED if pipeline is Pipeline.BACKEND}
@@ -92,10 +108,9 @@ def corrected_passes(stock: list[Any], pipeline: Pipeline, dynamic: bool) -> lis
     corrected = []
     for each in stock:
         name = type(each).__name__
-        corrected += [cls() for cls in added.pop(name, ())]
+        corrected += map(_create, added.pop(name, ()))
         if type(each) in replaced:
-            program = [each.exported_program] if hasattr(each, "exported_program") else []
-            corrected.append(replaced[type(each)](*program))
+            corrected.append(_create(replaced[type(each)], getattr(each, "exported_program", None)))
         elif name not in dropped:
             corrected.append(each)
     if added:

@@ -9,6 +9,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.passes.operator_support import OperatorSupportBase
 
 from arm_passes.lowering.boundaries import TAG, close_partitions
+from arm_passes.lowering.decomposition import decompose_undelegated
 from arm_passes.lowering.fallback import CpuOperator, cpu_operator, is_operator
 from arm_passes.lowering.marks import MARK, Mark, TrialResults
 from arm_passes.lowering.support import why_not_dynamic
@@ -146,6 +147,9 @@ class Plan:
                 )
                 self.failed.update(dict.fromkeys((*culprits, *alike), failure))
             tag_again()
+        for module in graph_modules(self.program.graph_module):
+            with tracing(module) as fake_mode:
+                decompose_undelegated(module.graph, fake_mode)
         self._close(self.program)
 
 

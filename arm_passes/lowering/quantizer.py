@@ -16,6 +16,7 @@ from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, rero
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream.retrace import with_generated_code
 
 
 @contextmanager
@@ -57,7 +58,7 @@ class _Corrected(stock.TOSAQuantizer):
             if reroot_sizes(module.graph):
                 module.recompile()
         with driver.correcting(Pipeline.ANNOTATION, model):
-            return super().transform_for_annotation(model)
+            return with_generated_code(super().transform_for_annotation(model))
 
     def annotate(self, model: GraphModule) -> Any:
         if not has_dynamic_shapes(model.graph):

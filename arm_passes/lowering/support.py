@@ -18,7 +18,7 @@ from arm_passes.passes.rewrite import first_input, operands, shape_of
 from arm_passes.passes.size_values import FILLS, TENSOR_FORMS
 from arm_passes.passes.windows import windows_of
 from arm_passes.symbolic.canonical import is_dynamic
-from arm_passes.symbolic.ranges import bounds
+from arm_passes.symbolic.ranges import always_equal, bounds
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, aten_op, edge
 
@@ -61,6 +61,19 @@ def _adaptive_pool(node: Node) -> str | None:
     return None
 
 
+def _resize(node: Node) -> str | None:
+    for before, after in zip(shape_of(first_input(node))[-2:], shape_of(node)[-2:], strict=True):
+        if not is_dynamic([before, after]):
+            continue
+        if operands(node).get("align_corners"):
+            return (
+                "with align_corners its scale varies with the size, and Arm's lowering needs a constant one"
+            )
+        if not always_equal(after * bounds(before)[0], before * bounds(after)[0]):
+            return "the ratio of its output size to its input size varies, and Arm's lowering needs a constant one"
+    return None
+
+
 def _cumsum(node: Node) -> str | None:
     if is_dynamic(shape_of(node)[operands(node)["dim"]]):
         return "it becomes a convolution as long as its axis, which is dynamic"
@@ -85,6 +98,8 @@ _RULES: dict[Any, Callable[[Node], str | None]] = {
     edge.max_pool2d_with_indices.default: _max_pool,
     edge.mean.default: _mean,
     edge.mean.dim: _mean,
+    edge.upsample_bilinear2d.vec: _resize,
+    edge.upsample_nearest2d.vec: _resize,
 }
 
 

@@ -3,12 +3,10 @@
 A partition that lowers is not lowered twice: the backend picks its TOSA up.
 """
 
-import traceback
 from dataclasses import dataclass
 from typing import Any
 
 from torch.export import ExportedProgram
-from torch.fx import Node
 
 from arm_passes.lowering import driver
 from arm_passes.lowering.fallback import is_operator
@@ -36,17 +34,9 @@ class _FailedStep(Observer):
         self.step, self.error = step, error
 
 
-def nodes_at_fault(error: BaseException) -> list[Node]:
-    """The nodes that the code which raised was working on, innermost first."""
-    nodes = [getattr(error, "node", None)]
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        nodes += [frame.f_locals.get(name) for name in ("node", "n")]
-    return [node for node in nodes if isinstance(node, Node)]
-
-
 def failure_of(error: Exception, pass_name: str | None, everything: list[str]) -> Failure:
     """Blames the operator that was being lowered, or ``everything`` if that cannot be told."""
-    origins = [origin_of(node) for node in nodes_at_fault(error)]
+    origins = [origin_of(node) for node in driver.nodes_at_fault(error)]
     culprit = next(
         (origin for origin in origins if origin and (origin in everything or not everything)), None
     )

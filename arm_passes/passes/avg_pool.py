@@ -1,8 +1,9 @@
-"""``avg_pool2d(x)`` on a dynamic height or width
+"""``avg_pool2d(x)`` in a dynamic graph
 -> ``permute(tosa.AVG_POOL2D(PAD or SLICE(permute(x)), pad=[...]))``
 
 TOSA leaves its own padding out of the divisor. Padding that torch counts therefore becomes a PAD; padding
-that torch leaves out, and the overhang in ``ceil_mode``, stay with the operator. Stock branches on the remainder.
+that torch leaves out, and the overhang in ``ceil_mode``, stay with the operator. Stock
+branches on the remainder.
 """
 
 import math
@@ -21,7 +22,6 @@ from arm_passes.passes.rewrite import (
     shape_of,
 )
 from arm_passes.passes.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Window, windows_of
-from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import Size, settled, smaller
 from arm_passes.upstream.arm import edge, tosa
 
@@ -41,11 +41,9 @@ class RewriteDynamicAvgPoolPass(Rewrite):
 
     targets = (edge.avg_pool2d.default,)
 
-    def rewrite(self, node: Node, build: Builder) -> Node | None:
+    def rewrite(self, node: Node, build: Builder) -> Node:
         x, windows, named = first_input(node), windows_of(node), operands(node)
         shape, dtype, divisor = shape_of(x), dtype_of(x), named["divisor_override"]
-        if not is_dynamic(shape[-2:]):
-            return None
         margins, pad = {}, []
         for position, (axis, window) in enumerate(windows.items(), 1):
             counted = named["count_include_pad"] or bool(divisor), bool(divisor)

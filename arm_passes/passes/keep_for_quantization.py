@@ -5,8 +5,6 @@ Stock would quantize ``1 / n`` or the sum, whose range at the calibration sizes 
 sizes. Any other size that is used as a number becomes a tensor, to be quantized like a constant.
 """
 
-from typing import Any
-
 import torch
 from torch.fx import Node
 
@@ -20,15 +18,10 @@ aten = torch.ops.aten
 # Kept in meta["custom"], the one entry that survives the export after quantization.
 _SCALES_BY_SIZE = "arm_passes_scales_by_size"
 
-_SCALINGS = {
-    aten.mul.Tensor: aten.mul.Scalar,
-    aten.mul.Scalar: aten.mul.Scalar,
-    aten.div.Tensor: aten.div.Scalar,
-    aten.div.Scalar: aten.div.Scalar,
-}
-_OTHERS = {
+_SCALINGS = {aten.mul.Tensor: aten.mul.Scalar, aten.div.Tensor: aten.div.Scalar}
+_TENSOR_FORMS = {
     getattr(getattr(aten, name), overload): getattr(aten, name).Tensor
-    for name in ("add", "sub", "eq", "ge", "gt", "le", "lt", "ne")
+    for name in ("add", "sub", "mul", "div", "eq", "ge", "gt", "le", "lt", "ne")
     for overload in ("Tensor", "Scalar")
 }
 _ADAPTIVE_POOLS = {aten.adaptive_avg_pool1d.default: 1, aten.adaptive_avg_pool2d.default: 2}
@@ -48,24 +41,33 @@ def _keep(node: Node) -> Node:
 class KeepSizeDependentOpsPass(Rewrite):
     """Keeps stock's decompositions away from operators whose constants depend on a size."""
 
-    targets = (*MEANS, *_SCALINGS, *_OTHERS, *_ADAPTIVE_POOLS, aten.avg_pool2d.default)
+    targets = (*MEANS, *_TENSOR_FORMS, *_ADAPTIVE_POOLS, aten.avg_pool2d.default)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
-        x: Any = next(iter(operands(node).values()))
-        if node.meta.get(DISALLOW_TFA) or not isinstance(x, Node) or not dtype_of(x).is_floating_point:
+        if node.target in _TENSOR_FORMS:
+            return self._binary(node, build)
+        if node.meta.get(DISALLOW_TFA):
             return None
         if node.target in MEANS:
             return _keep(node) if is_dynamic(reduced_count(node)) else None
-        if node.target in _ADAPTIVE_POOLS or node.target == aten.avg_pool2d.default:
-            return self._pool(node, build)
-        size = operands(node)["other"]
-        if not is_dynamic(size):
+        return self._pool(node, build)
+
+    @staticmethod
+    def _binary(node: Node, build: Builder) -> Node | None:
+        target, (x, other, *_) = _TENSOR_FORMS[node.target], operands(node).values()
+        if not is_dynamic([x, other]):
             return None
-        if node.target in _SCALINGS and isinstance(size, torch.SymInt):
-            return _keep(build(_SCALINGS[node.target], x, size))
-        target = _OTHERS.get(node.target) or node.target.overloadpacket.Tensor  # type: ignore[union-attr]
-        value = build(aten.full.default, [1] * max(len(shape_of(x)), 1), size, dtype=dtype_of(x))
-        return build(target, x, value, *node.args[2:], **node.kwargs)
+        if target == aten.mul.Tensor and is_dynamic(x):
+            x, other = other, x
+        tensor = other if is_dynamic(x) else x
+        is_quantized = dtype_of(tensor).is_floating_point and not node.meta.get(DISALLOW_TFA)
+        if target in _SCALINGS and isinstance(other, torch.SymInt) and is_quantized:
+            return _keep(build(target, x, other))
+        is_float = any(isinstance(each, torch.SymFloat) for each in (x, other))
+        dtype = torch.result_type(tensor.meta["val"], 1.0 if is_float else 1)
+        shape = [1] * len(shape_of(tensor))
+        pair = (build(aten.full.default, shape, v, dtype=dtype) if is_dynamic(v) else v for v in (x, other))
+        return build(target, *pair, *node.args[2:], **node.kwargs)
 
     @staticmethod
     def _pool(node: Node, build: Builder) -> Node | None:
@@ -77,3 +79,12 @@ class KeepSizeDependentOpsPass(Rewrite):
             return _keep(build(aten.mean.dim, x, axes, True))
         node.meta[DISALLOW_TFA] = True
         return node
+
+
+class UseScalarOverloadsPass(Rewrite):
+    """Ends the annotation pipeline. In the Tensor overload, exir would turn the kept size into a tensor."""
+
+    targets = tuple(_SCALINGS)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        return build(_SCALINGS[node.target], *node.args) if scales_by_size(node) else None

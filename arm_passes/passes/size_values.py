@@ -1,19 +1,23 @@
 """An operator that uses a size as a number, such as ``x / n`` or ``full(shape, n)``
 -> the same operator on a tensor that holds the number
 
-TOSA has no operator from a shape to a tensor. So ``n`` is counted: ``sum(repeat([1], n))``.
+TOSA has no operator from a shape to a tensor. So ``n`` is counted: ``sum(repeat([1], n))``. A quantized
+real number, such as ``n ** -0.5``, is sliced from a table of its values.
 """
 
 import operator
 from typing import Any
 
 import torch
+from executorch.backends.transforms.utils import create_constant_placeholder
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, operands, shape_of
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
-from arm_passes.symbolic.ranges import bounds
+from arm_passes.symbolic.ranges import bounds, tabulate
 from arm_passes.upstream.arm import CAST, QUANTIZE, current_spec, edge, tosa
 
 _COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
@@ -76,6 +80,7 @@ class LowerSizeValuesPass(Rewrite):
     """Gives each size that is used as a number a tensor. Runs before q and dq are folded."""
 
     targets = (*TENSOR_FORMS, *FILLS)
+    exported_program: Any = None  # Set by the driver.
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         named, shape = operands(node), shape_of(node)
@@ -89,10 +94,7 @@ class LowerSizeValuesPass(Rewrite):
             return build(TENSOR_FORMS[node.target], x, other, *node.args[2:], **node.kwargs)
         for user in list(node.users):
             if user.target == QUANTIZE:
-                scale, zero_point, dtype = user.args[1], user.args[2], dtype_of(user)
-                count = size_tensor(build, size, torch.int32)
-                value = build(tosa.RESCALE.default, count, dtype, [1 / scale], 0, zero_point)  # type: ignore[operator]
-                user.replace_all_uses_with(self._filled(build, value, shape))
+                user.replace_all_uses_with(self._filled(build, self._quantized(build, size, user), shape))
             elif user.target == CAST and dtype_of(user).is_floating_point and isinstance(size, torch.SymInt):
                 user.replace_all_uses_with(
                     self._filled(build, size_tensor(build, size, dtype_of(user)), shape)
@@ -101,6 +103,24 @@ class LowerSizeValuesPass(Rewrite):
                 continue
             node.graph.erase_node(user)
         return self._filled(build, size_tensor(build, size, dtype_of(node)), shape) if node.users else node
+
+    def _quantized(self, build: Builder, size: Any, quantize: Node) -> Node:
+        _, scale, zero_point, low, high, dtype = operands(quantize).values()
+        if isinstance(size, torch.SymInt):
+            return build(
+                tosa.RESCALE.default, size_tensor(build, size, torch.int32), dtype, [1 / scale], 0, zero_point
+            )
+        if (table := tabulate(size)) is None:
+            raise NotImplementedError(f"the INT profile cannot compute the real number {size}")
+        index, values = table
+        graph, name = quantize.graph, f"{quantize.name}_by_size"
+        with unset_fake_temporarily():
+            data = (torch.tensor(values) / scale + zero_point).round().clamp(low, high).to(dtype)
+        with graph.inserting_before(next(iter(graph.nodes))):
+            constant = create_constant_placeholder(
+                self.exported_program, graph, name, InputKind.BUFFER, data, True
+            )
+        return build(edge.slice_copy.Tensor, constant, 0, index, index + 1)
 
     @staticmethod
     def _filled(build: Builder, value: Node, shape: list[Any]) -> Node:

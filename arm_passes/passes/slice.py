@@ -1,4 +1,4 @@
-"""``slice(x, dim, start, end, step)`` or ``split(x)`` on a dynamic tensor
+"""``slice(x, dim, start, end, step)`` on a dynamic tensor
 -> ``tosa.SLICE(x, starts, sizes)``; with a step, the first column of ``x`` viewed as rows of that length
 
 Stock takes int bounds only, and branches on the size for a step.
@@ -9,10 +9,15 @@ import math
 from torch.fx import Node
 
 from arm_passes.passes.fit import fit
-from arm_passes.passes.rewrite import Builder, Rewrite, first_input, operands, shape_of
+from arm_passes.passes.rewrite import Builder, Rewrite, operands, shape_of
 from arm_passes.symbolic.canonical import touches_dynamic
 from arm_passes.symbolic.ranges import Size, larger
 from arm_passes.upstream.arm import edge
+
+
+def counted_from_front(start: Size | None, size: Size) -> Size:
+    """A slice's start as an offset. The comparison is forbidden as a guard, should the sign vary."""
+    return 0 if start is None else larger(start + size, 0) if start < 0 else start
 
 
 def take(build: Builder, x: Node, axis: int, start: Size, count: Size, step: int = 1) -> Node:
@@ -29,22 +34,14 @@ def take(build: Builder, x: Node, axis: int, start: Size, count: Size, step: int
 
 
 class RewriteDynamicSlicePass(Rewrite):
-    """Turns slices and splits into ``SLICE``."""
+    """Turns slices into ``SLICE``."""
 
-    targets = (edge.slice_copy.Tensor, edge.split_with_sizes_copy.default, edge.split_copy.Tensor)
+    targets = (edge.slice_copy.Tensor,)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
-        if not touches_dynamic(node):
+        x, axis, start, _, step = operands(node).values()
+        if not touches_dynamic(node) and step == 1:
             return None
-        x, named = first_input(node), operands(node)
-        axis = named["dim"] % len(shape_of(x))
-        if node.target == edge.slice_copy.Tensor:
-            start = 0 if named["start"] is None else named["start"]
-            if start < 0:  # Forbidden as a guard, should the sign vary.
-                start = larger(start + shape_of(x)[axis], 0)
-            return take(build, x, axis, start, shape_of(node)[axis], named["step"])
-        lengths = [part.shape[axis] for part in node.meta["val"]]
-        for item in list(node.users):
-            index: int = item.args[1]  # type: ignore[assignment]
-            item.replace_all_uses_with(take(build, x, axis, sum(lengths[:index]), lengths[index]))
-        return node
+        axis %= len(shape_of(x))
+        start = counted_from_front(start, shape_of(x)[axis])
+        return take(build, x, axis, start, shape_of(node)[axis], step)

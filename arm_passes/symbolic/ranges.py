@@ -49,15 +49,40 @@ def declare_ranges(shape_env: ShapeEnv, range_constraints: Mapping[Any, Any]) ->
     shape_env.__dict__.setdefault("_declared_ranges", {}).update(range_constraints)
 
 
+def _range(symbol: sympy.Symbol, shape_env: ShapeEnv) -> tuple[int, int]:
+    known = shape_env.var_to_range[symbol]
+    low, high = int(max(known.lower, -LARGEST_SIZE)), int(min(known.upper, LARGEST_SIZE))
+    if low == 2 and (declared := shape_env.__dict__.get("_declared_ranges", {}).get(symbol)):
+        low = int(max(declared.lower, 1))
+    key = symbol, low, high, len(shape_env.guards)
+    narrowed = shape_env.__dict__.setdefault("_narrowed_ranges", {})
+    if key not in narrowed:
+        # Under Dim.AUTO, the smallest size that a model takes is stated by export's guards alone.
+        conditions = [guard.expr for guard in shape_env.guards if guard.expr.free_symbols == {symbol}]
+        checks = [check for each in conditions if (check := _compile(each, [symbol]))]
+        sizes = range(low, min(high, low + _MOST_POINTS) + 1)
+        narrowed[key] = next((n for n in sizes if all(_holds(check, n) for check in checks)), low), high
+    return narrowed[key]
+
+
+def _holds(check: Callable[[tuple[int, ...]], Any], size: int) -> bool:
+    try:
+        return bool(check((size,)))
+    except ZeroDivisionError:
+        return False
+
+
 def _box(expr: sympy.Basic, shape_env: ShapeEnv) -> _Box:
-    box = []
-    for symbol in sorted(expr.free_symbols, key=str):
-        known = shape_env.var_to_range[symbol]
-        low = max(known.lower, -LARGEST_SIZE)
-        if low == 2 and (declared := shape_env.__dict__.get("_declared_ranges", {}).get(symbol)):
-            low = max(declared.lower, 1)
-        box.append((symbol, int(low), int(min(known.upper, LARGEST_SIZE))))
-    return tuple(box)
+    return tuple((symbol, *_range(symbol, shape_env)) for symbol in sorted(expr.free_symbols, key=str))
+
+
+def _compile(expr: sympy.Basic, symbols: list[sympy.Symbol]) -> Callable[[tuple[int, ...]], Any] | None:
+    solver = Solver()
+    solver.learn((symbol, operator.itemgetter(index)) for index, symbol in enumerate(symbols))
+    try:
+        return _function(solver.solve(expr))
+    except Unsolved:
+        return None
 
 
 def _function(recipe: Any) -> Callable[[tuple[int, ...]], Any]:
@@ -98,11 +123,10 @@ def _values(expr: sympy.Basic, box: _Box) -> set[Any] | None:
             axes.append([*range(low, low + period), *range(high - period + 1, high + 1)])
     if math.prod(map(len, axes)) > _MOST_POINTS:
         return None
-    solver = Solver()
-    solver.learn((symbol, operator.itemgetter(index)) for index, (symbol, _, _) in enumerate(box))
+    function = _compile(expr, [symbol for symbol, _, _ in box])
     try:
-        return set(map(_function(solver.solve(expr)), itertools.product(*axes)))
-    except (Unsolved, ZeroDivisionError):
+        return set(map(function, itertools.product(*axes))) if function else None
+    except ZeroDivisionError:
         return None
 
 
@@ -165,6 +189,22 @@ def bounds(size: Size) -> tuple[int, int]:
         return size, size
     low, high = _bounds(size.node.expr, _box(size.node.expr, size.node.shape_env))
     return int(max(low, -(2**63))), int(min(high, 2**63))
+
+
+def as_symint(expr: sympy.Expr, shape_env: ShapeEnv) -> torch.SymInt:
+    """The SymInt for an integer expression over the graph's symbols."""
+    example = expr.xreplace(shape_env.backed_var_to_val)
+    return shape_env.create_symintnode(expr, hint=int(example) if example.is_number else None)  # type: ignore[return-value]
+
+
+def tabulate(value: Any) -> tuple[torch.SymInt, list[float]] | None:
+    """An index and a table that holds ``value`` there, if it depends on one symbol of a modest range."""
+    env, expr = value.node.shape_env, value.node.expr
+    (symbol, low, high), *others = _box(expr, env)
+    if others or high - low > _MOST_POINTS or (function := _compile(expr, [symbol])) is None:
+        return None
+    index = as_symint(symbol, env) - low
+    return index, [function((size,)) for size in range(low, high + 1)]
 
 
 def settled(size: Size) -> Size:

@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from executorch.exir.pass_base import ExportPass, PassResult, ProxyValue
+from executorch.exir.pass_base import ExportPass, NodeMetadata, PassResult, ProxyValue
 from torch._subclasses import FakeTensor
 from torch.fx import Graph, GraphModule, Node, Proxy, map_arg
 from torch.fx._lazy_graph_module import _LazyGraphModule
@@ -63,7 +63,7 @@ def sizes_as_nodes(graph_module: GraphModule) -> Iterator[None]:
 
 @contextmanager
 def reusing_fake_results() -> Iterator[None]:
-    """For one delegate's lowering: remember fake results, and generate code only for graphs that run."""
+    """Remembers the results of fake kernels, for one run of a pipeline."""
     token = _results.set({})
     try:
         yield
@@ -110,6 +110,40 @@ def fake_call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], fake_m
     return result
 
 
+class _Hidden:
+    """An operator under a target that no pass recognizes."""
+
+    def __init__(self, target: Any) -> None:
+        self.target, self.__name__ = target, target.__name__.split(".")[0]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.target(*args, **kwargs)
+
+
+def hide(node: Node) -> bool:
+    """Makes passes leave ``node`` alone until ``reveal``. False if that cannot help."""
+    if node._erased or not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    _retarget(node, _Hidden(node.target))
+    return True
+
+
+def reveal(graph_module: GraphModule) -> None:
+    """Undoes ``hide``."""
+    for module in graph_modules(graph_module):
+        for node in module.graph.nodes:
+            if isinstance(node.target, _Hidden):
+                _retarget(node, node.target.target)
+        module.recompile()
+
+
+def _retarget(node: Node, target: Any) -> None:
+    table = node.graph._find_nodes_lookup_table
+    table.remove(node)
+    node.target = target
+    table.insert(node)
+
+
 def _data(value: Any) -> Any:
     return value.data if isinstance(value, ProxyValue) else value
 
@@ -131,10 +165,13 @@ class _Replay(ExportPass):
                 for node in graph_module.graph.nodes:
                     self.replayed_node = interpreter.node = node
                     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-                    values[node] = getattr(interpreter, node.op)(node.target, args, kwargs)
+                    if isinstance(node.target, _Hidden):
+                        values[node] = self._fx(node.op, node.target, args, kwargs, NodeMetadata(node.meta))
+                    else:
+                        values[node] = getattr(interpreter, node.op)(node.target, args, kwargs)
         finally:
             self.tracer, self.replayed_node = outer_tracer, outer_node  # type: ignore[assignment]
-        replayed = (GraphModule if _results.get() is None else _LazyGraphModule)(tracer.root, tracer.graph)
+        replayed = _LazyGraphModule(tracer.root, tracer.graph)
         replayed.meta = dict(graph_module.meta)
         old, new = (module.graph.find_nodes(op="placeholder") for module in (graph_module, replayed))
         for before, after in zip(old, new, strict=True):
@@ -191,3 +228,12 @@ def with_cheap_retrace(graph_pass: Any) -> Any:
     clone = copy.copy(graph_pass)
     clone.__class__ = derived
     return clone
+
+
+def with_generated_code(graph_module: GraphModule) -> GraphModule:
+    """A plain module for the user: between passes, code is generated only if the graph is run."""
+    if not isinstance(graph_module, _LazyGraphModule):
+        return graph_module
+    plain = GraphModule(graph_module, graph_module.graph)
+    plain.meta = graph_module.meta
+    return plain

@@ -14,7 +14,7 @@ import torch
 from torch.fx import Graph, Node
 
 from arm_passes.passes.rewrite import Builder, first_input, same_shape, shape_of
-from arm_passes.symbolic.ranges import Size, always_equal, bounds
+from arm_passes.symbolic.ranges import Size, always_equal, as_symint, bounds
 from arm_passes.upstream.arm import edge
 
 PERMUTE, VIEW = edge.permute_copy.default, edge.view_copy.default
@@ -45,7 +45,7 @@ def _quotient(whole: Size, part: Size) -> Size | None:
     if quotient.is_Integer:
         return int(quotient)
     symbolic: Any = whole if isinstance(whole, torch.SymInt) else part
-    return symbolic.node.shape_env.create_symintnode(quotient, hint=None)
+    return as_symint(quotient, symbolic.node.shape_env)
 
 
 @dataclass(eq=False)
@@ -112,8 +112,8 @@ def _simplified(chain: list[Node], build: Builder) -> Node | None:
     source, result = first_input(chain[0]), shape_of(chain[-1])
     permutes = [node for node in chain if node.target == PERMUTE]
     if not permutes:
-        is_needed = len(chain) == 1 and not same_shape(shape_of(source), result)
-        return None if is_needed else build.view(source, result)
+        is_final = len(chain) == 1 and not same_shape(shape_of(source), result)
+        return None if is_final else build.view(source, result)
     reordering = _Reordering(shape_of(source))
     last_permute = chain.index(permutes[-1])
     if not all(reordering.follow(node) for node in chain[: last_permute + 1]):
@@ -136,6 +136,8 @@ def _simplified(chain: list[Node], build: Builder) -> Node | None:
 def simplify_chains(graph: Graph, fake_mode: Any) -> None:
     """Simplifies the longest chain that ends at each view or permute and can be simplified."""
     for node in list(graph.nodes):
+        if node.target == VIEW and -1 in node.args[1]:  # TOSA infers no dimension.
+            node.update_arg(1, Builder(node, fake_mode).arguments(shape_of(node)))
         if node.target in (PERMUTE, VIEW) and node.users:
             chain = _longest_chain(node)
             for start in range(len(chain)):
