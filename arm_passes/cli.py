@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from arm_passes.buckets.manifest import manifest_path
 from arm_passes.upstream.release import UnsupportedReleaseError
 from arm_passes.verification.console import Progress, muted, wants_color
 from arm_passes.verification.errors import UsageError, summarize
@@ -61,6 +62,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--quantize", action="store_true", help="quantize for a target that runs float too")
     repeated: dict[str, Any] = {"action": "append", "metavar": "FILE"}
     add("--calibration", dest="calibration_files", help="calibrate on these samples", **repeated)
+
+    add = parser.add_argument_group("shape buckets, for targets that run static shapes only").add_argument
+    bucket = "make a static method for this size, as in x:1x3x32x32; repeatable"
+    add("--bucket", dest="buckets", action="append", metavar="SHAPE", help=bucket)
+    add("-o", "--output", metavar="FILE", help="write the .pte and its manifest, if every bucket verifies")
+    add("--allow-cpu", action="store_true", help="accept buckets that leave operators on the CPU")
 
     add = parser.add_argument_group("sizes").add_argument
     add("--trials", type=int, metavar="N", help=f"how many sizes to choose (default: {Options.trials})")
@@ -155,7 +162,13 @@ def _run(argv: Sequence[str] | None) -> int:
     outputs = [(given.pop(name), writer) for name, writer in writers.items() if name in given]
     options = Options(**{"reproducers": _REPRODUCERS, **given})
     used = {Path(each).resolve() for each in (*models, *options.input_files, *options.calibration_files)}
-    for path, _ in outputs:
+    written = [path for path, _ in outputs]
+    if options.output is not None:
+        if len(models) > 1:
+            raise UsageError(f"--output takes one MODEL, not {len(models)}")
+        check_writable(options.output)
+        written += [options.output, manifest_path(options.output)]
+    for path in written:
         check_writable(path)
         if Path(path).resolve() in used:
             raise UsageError(f"cannot write {path}: this command already uses that file")

@@ -10,7 +10,10 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from arm_passes.buckets.manifest import manifest_path
+from arm_passes.verification.buckets import BucketSession
 from arm_passes.verification.errors import UsageError
+from arm_passes.verification.formats import check_writable
 from arm_passes.verification.ledger import Ledger
 from arm_passes.verification.loading import Source, check_file, open_source
 from arm_passes.verification.model import evaluating
@@ -57,6 +60,9 @@ def verify(
     settings = Options(**options)
     if not isinstance(model, torch.nn.Module) and (args or kwargs or dynamic_shapes):
         raise UsageError("args, kwargs and dynamic_shapes go with a module; a program or a file has its own")
+    if settings.output is not None:
+        check_writable(settings.output)
+        check_writable(manifest_path(settings.output))
     find_infer_shapes()
     with contextlib.ExitStack() as stack:
         stack.enter_context(quiet(settings.verbose))
@@ -81,5 +87,6 @@ def verify(
         report = Report(name, target.name, settings.stock)
         if stack.enter_context(evaluating(source.model)):
             report.notes.append("The module was in training mode; it was verified in evaluation mode.")
-        Session(Ledger(report, progress), target, settings).run(source)
+        session = BucketSession if settings.is_bucketed else Session
+        session(Ledger(report, progress), target, settings).run(source)
         return report

@@ -11,9 +11,9 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from arm_passes.buckets.sizes import Sizes, SizeSpace, evaluate, expression
 from arm_passes.verification.nodes import all_nodes
 from arm_passes.verification.report import format_shapes
-from arm_passes.verification.sizes import Sizes, SizeSpace, evaluate, expression
 
 __all__ = ["choose_sizes", "counterexample", "shrink"]
 

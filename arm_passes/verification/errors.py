@@ -1,10 +1,8 @@
 """What can go wrong while verifying, and how to say it in one line."""
 
+from arm_passes.buckets.errors import UsageError
+
 __all__ = ["ExecutionError", "UsageError", "root_cause", "summarize"]
-
-
-class UsageError(ValueError):
-    """Bad input or a missing tool: nothing was learned about the model. The command exits with 2."""
 
 
 class ExecutionError(RuntimeError):

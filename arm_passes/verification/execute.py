@@ -11,22 +11,16 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
+from arm_passes.buckets.sizes import hint
 from arm_passes.verification.errors import ExecutionError
 from arm_passes.verification.pool import WorkerPool
 
-__all__ = ["Executor", "call_with_control_flow", "graph_inputs", "hint", "user_outputs"]
+__all__ = ["Executor", "call_with_control_flow", "graph_inputs", "user_outputs"]
 
 _CHANNELS_LAST = ((0, 2, 3, 1), (0, 1, 3, 4, 2), (0, 2, 3, 4, 1))
 _BITS = {1: torch.uint8, 2: torch.uint16}
 
 DelegateHook = Callable[[Any, Sequence[torch.Tensor], list[torch.Tensor] | None], None]
-
-
-def hint(size: int | torch.SymInt) -> int:
-    """The example's value of ``size``, read without adding a guard; 2 if it depends on data."""
-    if isinstance(size, int):
-        return size
-    return 2 if size.node.hint is None else int(size.node.hint)
 
 
 def graph_inputs(program: ExportedProgram, inputs: Sequence[Any]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Lowers a program for a target, and accounts for each of its operators."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from arm_passes.verification.nodes import all_nodes, operator_name, source_line
 from arm_passes.verification.report import CpuEntry
 from arm_passes.verification.targets import Target
 
-__all__ = ["Lowered", "lower"]
+__all__ = ["Lowered", "count_operators", "lower"]
 
 _CALL = "executorch_call_delegate"
 
@@ -40,6 +41,12 @@ def _stock_entry(node: fx.Node, reasons: dict[fx.Node, str]) -> CpuEntry:
     return CpuEntry(node.name, operator_name(node), reason, source_line(node))
 
 
+def count_operators(delegates: Iterable[Any]) -> int:
+    return sum(
+        is_operator(node) for each in delegates for node in all_nodes(each.original_module.graph_module)
+    )
+
+
 def lower(program: ExportedProgram, target: Target, stock: bool) -> Lowered:
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
@@ -51,9 +58,7 @@ def lower(program: ExportedProgram, target: Target, stock: bool) -> Lowered:
     nodes = list(all_nodes(manager.exported_program().graph_module))
     attributes = (node.all_input_nodes[0] for node in nodes if operator_name(node) == _CALL)
     delegates = [getattr(each.graph.owning_module, str(each.target)) for each in attributes]
-    delegated = sum(
-        is_operator(node) for each in delegates for node in all_nodes(each.original_module.graph_module)
-    )
+    delegated = count_operators(delegates)
     if stock:
         return Lowered(
             manager,

@@ -9,10 +9,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from arm_passes.buckets.sizes import SizeSpace, example_inputs
 from arm_passes.verification.errors import UsageError, summarize
-from arm_passes.verification.execute import hint
 from arm_passes.verification.loading import Source
-from arm_passes.verification.sizes import SizeSpace, user_placeholders
 
 __all__ = ["Model", "evaluating", "export_model"]
 
@@ -28,13 +27,6 @@ def _call(module: torch.nn.Module, args: tuple, kwargs: dict[str, Any]) -> Any:
         return torch.func.functional_call(module, buffers, _clone(args), _clone(kwargs))
 
 
-def _stand_in(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return hint(value) if isinstance(value, torch.SymInt) else value
-    make = torch.randn if value.is_floating_point() else torch.ones
-    return make([hint(size) for size in value.shape], dtype=value.dtype)
-
-
 class Model:
     """An exported ``program``, its flat ``example`` inputs, and the ``space`` of sizes that it declares.
 
@@ -43,10 +35,7 @@ class Model:
 
     def __init__(self, program: ExportedProgram, module: torch.nn.Module | None = None) -> None:
         self.program = program
-        if program.example_inputs:
-            self.example = pytree.tree_leaves(program.example_inputs)
-        else:
-            self.example = [_stand_in(node.meta.get("val")) for node in user_placeholders(program)]
+        self.example = example_inputs(program)
         self.space = SizeSpace(program, self.example)
         self._module = program.module(check_guards=False) if module is None else module
         self._lock = threading.Lock()

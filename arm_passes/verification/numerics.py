@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from arm_passes.buckets.sizes import Sizes
 from arm_passes.verification.blame import Verdict, blame_lowering, blame_passes
 from arm_passes.verification.choice import shrink
 from arm_passes.verification.compare import STEPS, Tolerance
@@ -10,7 +11,6 @@ from arm_passes.verification.ledger import Ledger
 from arm_passes.verification.render import count, format_error
 from arm_passes.verification.report import Finding, Trial
 from arm_passes.verification.samples import Sample, make_sample
-from arm_passes.verification.sizes import Sizes
 from arm_passes.verification.sweep import Sweep, volume
 
 __all__ = ["check_numerics"]
@@ -55,7 +55,7 @@ def _check_lowering(
     if not hung:
         ledger.progress("looking for the pass at fault")
         verdict = _attempt(
-            lambda: blame_lowering(sweep.executor, sweep.lowered, sample.inputs, sweep.tolerance)
+            lambda: blame_lowering(sweep.executor, sweep.program(sample), sample.inputs, sweep.tolerance)
         )
     earlier = [each.blame for each in ledger.report.faults if each.stage == "guards" and each.blame]
     if verdict and not verdict.blame and earlier:

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from arm_passes.verification.errors import UsageError
 
@@ -24,6 +25,9 @@ class Options:
     target: str = "TOSA-1.1+FP+shape"
     stock: bool = False
     quantize: bool = False
+    buckets: Sequence[Any] = ()
+    output: PathLike | None = None
+    allow_cpu: bool = False
     trials: int = 12
     seed: int = 0
     shapes: Sequence[str] = ()
@@ -38,10 +42,10 @@ class Options:
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("shapes", "input_files", "calibration_files"):
+        for name in ("buckets", "shapes", "input_files", "calibration_files"):
             given = getattr(self, name)
             object.__setattr__(
-                self, name, (given,) if isinstance(given, (str, os.PathLike)) else tuple(given)
+                self, name, (given,) if isinstance(given, (str, os.PathLike, Mapping)) else tuple(given)
             )
         least = {"trials": 0, "max_elements": 1, "atol": 0, "rtol": 0, "jobs": 1}
         for name, bound in least.items():
@@ -50,5 +54,13 @@ class Options:
                 raise UsageError(f"--{name.replace('_', '-')} must be {bound} or more, not {value}")
         if not 0 < self.timeout <= 1e6:
             raise UsageError(f"--timeout must be above 0 and at most 1000000 seconds, not {self.timeout:g}")
-        if not (self.trials or self.shapes or self.input_files):
+        if not (self.trials or self.shapes or self.input_files or self.is_bucketed):
             raise UsageError("--trials 0 leaves nothing to run; add --shape or --inputs")
+        if self.is_bucketed and self.stock:
+            raise UsageError("--stock goes with neither --bucket nor --output: stock has no buckets")
+        if self.is_bucketed and self.shapes:
+            raise UsageError("--shape goes with neither --bucket nor --output: only buckets can be run")
+
+    @property
+    def is_bucketed(self) -> bool:
+        return bool(self.buckets) or self.output is not None

@@ -13,12 +13,13 @@ import tempfile
 import threading
 from importlib import metadata, util
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from arm_passes.verification.errors import ExecutionError, UsageError
 
-__all__ = ["WorkerPool", "find_infer_shapes"]
+__all__ = ["Worker", "WorkerPool", "find_infer_shapes"]
 
 _SCRIPT = Path(__file__).with_name("worker.py")
 _INSTALL = "install it with: pip install tosa-tools"
@@ -38,18 +39,21 @@ def find_infer_shapes() -> str:
     raise UsageError(f"infer_shapes is missing; {_INSTALL}")
 
 
-class _Worker:
-    def __init__(self, tool: str, folder: Path) -> None:
+class Worker:
+    """A process that answers pickled requests; a string is an error. ``name`` is what messages call it."""
+
+    def __init__(self, name: str, command: list[str], folder: Path, variables: dict[str, str]) -> None:
+        self._name = name
         self._log = folder / "log"
         self._timed_out = False
         with self._log.open("ab") as log:
             # A session of its own: Ctrl-C reaches the parent alone, and one signal ends infer_shapes too.
             self._process = subprocess.Popen(
-                [sys.executable, str(_SCRIPT), tool, str(folder)],
+                command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **variables},
                 start_new_session=True,
             )
 
@@ -57,7 +61,7 @@ class _Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def call(self, request: tuple, timeout: float) -> list[np.ndarray]:
+    def call(self, request: tuple, timeout: float) -> list[Any]:
         assert self._process.stdin and self._process.stdout
         os.truncate(self._log, 0)
         watchdog = threading.Timer(timeout, self._expire)
@@ -70,9 +74,9 @@ class _Worker:
         except (OSError, EOFError, pickle.UnpicklingError):
             self.close()
             if self._timed_out:
-                raise ExecutionError(f"the TOSA tools gave no answer in {timeout:g} s (--timeout)") from None
+                raise ExecutionError(f"{self._name} gave no answer in {timeout:g} s (--timeout)") from None
             status = self._process.returncode
-            reply = "the reference model crashed with " + (
+            reply = f"{self._name} crashed with " + (
                 signal.Signals(-status).name if status < 0 else f"exit status {status}"
             )
         except BaseException:
@@ -121,7 +125,7 @@ class WorkerPool:
         self._folder = tempfile.TemporaryDirectory(prefix="verify-arm-")
         self._lock = threading.Lock()
         self._closed = False
-        self._workers: dict[int, _Worker] = {}
+        self._workers: dict[int, Worker] = {}
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         try:
             # Started now, so that their imports overlap whatever the caller does next.
@@ -132,14 +136,16 @@ class WorkerPool:
             self.close()
             raise
 
-    def _worker(self, slot: int) -> _Worker:
+    def _worker(self, slot: int) -> Worker:
         with self._lock:
             if self._closed:
                 raise ExecutionError("the executor is closed")
             if slot in self._workers and not self._workers[slot].alive:
                 self._workers.pop(slot).close()
             if slot not in self._workers:
-                self._workers[slot] = _Worker(self._tool, Path(tempfile.mkdtemp(dir=self._folder.name)))
+                folder = tempfile.mkdtemp(dir=self._folder.name)
+                command = [sys.executable, str(_SCRIPT), self._tool, folder]
+                self._workers[slot] = Worker("the reference model", command, Path(folder), {})
             return self._workers[slot]
 
     def run(self, tosa: bytes, arrays: list[np.ndarray], dtypes: list[str], level: str) -> list[np.ndarray]:

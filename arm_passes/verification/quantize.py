@@ -8,15 +8,12 @@ from torch import fx
 from torch.export import ExportedProgram, ShapesCollection
 from torch.utils import _pytree as pytree
 
+from arm_passes.buckets.quantize import is_quantized, quantize_module
 from arm_passes.verification.execute import user_outputs
 from arm_passes.verification.model import Model
-from arm_passes.verification.nodes import all_nodes, is_dequantize
+from arm_passes.verification.nodes import is_dequantize
 
 __all__ = ["export_like", "is_quantized", "output_steps", "quantize"]
-
-
-def is_quantized(program: ExportedProgram) -> bool:
-    return any(map(is_dequantize, all_nodes(program.graph_module)))
 
 
 def export_like(model: Model, module: torch.nn.Module) -> ExportedProgram:
@@ -41,14 +38,8 @@ def export_like(model: Model, module: torch.nn.Module) -> ExportedProgram:
 
 def quantize(model: Model, quantizer: Any, calibration: Iterable[Sequence[Any]]) -> Model:
     """``model`` in int8, calibrated on flat inputs."""
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-
-    prepared = prepare_pt2e(model.program.module(check_guards=False), quantizer)
-    with torch.no_grad():
-        for inputs in calibration:
-            args, kwargs = model.arguments(inputs)
-            prepared(*args, **kwargs)
-    return Model(export_like(model, convert_pt2e(prepared)))
+    module = quantize_module(model.program, quantizer, map(model.arguments, calibration))
+    return Model(export_like(model, module))
 
 
 def _step(node: fx.Node) -> float | None:

@@ -4,6 +4,7 @@ import shlex
 import textwrap
 from collections import Counter
 
+from arm_passes.buckets.manifest import Manifest, manifest_path
 from arm_passes.verification.report import Finding, Report, Trial, format_shapes
 
 __all__ = ["count", "describe", "format_error", "render"]
@@ -46,6 +47,30 @@ def _trial_rows(report: Report, verbose: bool) -> list[tuple[Trial | None, list[
     return rows
 
 
+def _aligned(rows: list[list[str]], numbers: bool = False) -> list[str]:
+    """With ``numbers``, all columns but the first are set to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    justify = str.rjust if numbers else str.ljust
+    return ["  ".join([row[0].ljust(widths[0]), *map(justify, row[1:], widths[1:])]).rstrip() for row in rows]
+
+
+def _cost_rows(manifest: Manifest) -> list[list[str]]:
+    costs = [bucket.cost for bucket in manifest.buckets]
+    columns = {
+        "flash B": [cost.flash_bytes for cost in costs],
+        "shared B": [cost.shared_bytes for cost in costs],
+        "scratch B": [cost.scratch_bytes for cost in costs],
+        "fast B": [cost.fast_scratch_bytes for cost in costs],
+        "planned B": [cost.planned_bytes for cost in costs],
+        "cycles": [cost.cycles for cost in costs],
+    }
+    cells = [
+        [name, *(f"{each or 0:,}" for each in column)] for name, column in columns.items() if any(column)
+    ]
+    methods = ["method", *(bucket.method for bucket in manifest.buckets)]
+    return [list(row) for row in zip(methods, *cells, strict=True)]
+
+
 def render(
     report: Report,
     *,
@@ -80,13 +105,15 @@ def render(
 
     if report.trials:
         rows = _trial_rows(report, verbose)
-        widths = [max(map(len, column)) for column in zip(*(cells for _, cells in rows), strict=True)]
         lines.append("")
-        for trial, cells in rows:
-            text = "  ".join(map(str.ljust, cells, widths)).rstrip()
+        for (trial, _), text in zip(rows, _aligned([cells for _, cells in rows]), strict=True):
             lines.append(f"  {label(trial.status)}  {text}" if trial else paint(f"        {text}", 2))
         if hidden := len(report.trials) + 1 - len(rows):
             lines.append(f"        and {hidden} more (--verbose)")
+
+    if report.manifest:
+        heading, *costs = (f"        {text}" for text in _aligned(_cost_rows(report.manifest), numbers=True))
+        lines += ["", paint(heading, 2), *costs]
 
     if report.cpu_operators:
         lines += ["", "On the CPU:"]
@@ -109,7 +136,11 @@ def render(
     lines.append("")
     if report.reproducer:
         lines.append(f"Replay: {command} {shlex.quote(report.reproducer)}")
-    if report.ok:
+    if report.output:
+        lines.append(f"Wrote {report.output} and {manifest_path(report.output)}")
+    if report.ok and report.manifest:
+        lines.append(paint(f"Verified {count(len(report.manifest.buckets), 'bucket')}.", 32))
+    elif report.ok:
         sizes = count(sum(trial.status == "passed" for trial in report.trials), "size")
         lines.append(paint(f"Verified at {sizes}.", 32))
     else:

@@ -5,18 +5,24 @@ from importlib import metadata
 from typing import Any, Literal
 
 import arm_passes
+from arm_passes.buckets.manifest import Manifest, Shapes, format_shapes
 
-__all__ = ["STAGES", "Blame", "CpuEntry", "Finding", "Report", "Stage", "Trial", "format_shapes", "versions"]
+__all__ = [
+    "STAGES",
+    "Blame",
+    "CpuEntry",
+    "Finding",
+    "Report",
+    "Shapes",
+    "Stage",
+    "Trial",
+    "format_shapes",
+    "versions",
+]
 
 STAGES = ("export", "quantize", "lower", "raw-symints", "guards", "round-trip", "to-executorch", "numerics")
 
 Status = Literal["passed", "warning", "failed", "skipped"]
-Shapes = dict[str, tuple[int, ...]]
-
-
-def format_shapes(shapes: Shapes) -> str:
-    """``shapes`` as ``--shape`` takes them."""
-    return ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
 
 
 def versions() -> dict[str, str]:
@@ -90,7 +96,10 @@ class CpuEntry:
 
 @dataclass
 class Report:
-    """What was checked and found. ``error`` is the cause if bad input kept the model from being checked."""
+    """What was checked and found. ``error`` is the cause if bad input kept the model from being checked.
+
+    With buckets, ``manifest`` gives their costs, and ``output`` is the program's file if it was written.
+    """
 
     model: str
     target: str
@@ -103,6 +112,8 @@ class Report:
     delegated_operators: int = 0
     cpu_operators: list[CpuEntry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    manifest: Manifest | None = None
+    output: str | None = None
     reproducer: str | None = None
     error: str | None = None
 

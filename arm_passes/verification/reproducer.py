@@ -25,6 +25,8 @@ _SETTINGS = {
     "target": str,
     "stock": bool,
     "quantize": bool,
+    "buckets": list,
+    "allow_cpu": bool,
     "atol": (int, float, type(None)),
     "rtol": (int, float, type(None)),
     "timeout": (int, float),

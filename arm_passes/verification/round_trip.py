@@ -6,9 +6,9 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from arm_passes.buckets.sizes import expression, user_placeholders
 from arm_passes.upstream import tools
 from arm_passes.verification.nodes import all_nodes, operator_name, unwrapped
-from arm_passes.verification.sizes import expression, user_placeholders
 
 __all__ = ["changed_ranges", "load", "make_portable", "save"]
 

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from arm_passes.buckets.inputs import laid_out_as, tiled
+from arm_passes.buckets.sizes import Sizes
 from arm_passes.verification.errors import UsageError, summarize
 from arm_passes.verification.loading import check_file
 from arm_passes.verification.model import Model
 from arm_passes.verification.report import Shapes, format_shapes
-from arm_passes.verification.sizes import Sizes
 
 __all__ = ["Sample", "check_limit", "make_sample", "read_samples"]
 
@@ -29,10 +30,6 @@ class Sample:
     given: bool = False
 
 
-def _laid_out_as(example: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty_permuted(tensor.shape, example.dim_order(), dtype=example.dtype).copy_(tensor)
-
-
 def _resize(example: torch.Tensor, shape: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:
     example = example.detach()
     if not example.numel():
@@ -43,10 +40,7 @@ def _resize(example: torch.Tensor, shape: tuple[int, ...], generator: torch.Gene
             return low + torch.rand(shape, generator=generator)
         if ((example != low) & (example != high)).any():
             return example.flatten()[torch.randint(example.numel(), shape, generator=generator)]
-    # Token ids, positions and masks are valid by their arrangement too: crop or tile them.
-    for axis, size in enumerate(shape):
-        example = example.index_select(axis, torch.arange(size) % example.shape[axis])
-    return example
+    return tiled(example, shape)  # Token ids, positions and masks are valid by their arrangement too.
 
 
 def make_sample(model: Model, sizes: Sizes, why: str, seed: int, *, given: bool = False) -> Sample:
@@ -56,7 +50,7 @@ def make_sample(model: Model, sizes: Sizes, why: str, seed: int, *, given: bool 
     inputs: list[Any] = []
     for name, example in zip(model.space.names, model.example, strict=True):
         if torch.is_tensor(example):
-            inputs.append(_laid_out_as(example, _resize(example, shapes[name], generator)))
+            inputs.append(laid_out_as(example, _resize(example, shapes[name], generator)))
         else:
             inputs.append(shapes[name][0] if name in shapes else example)
     return Sample(inputs, sizes, shapes, why, given)
@@ -101,7 +95,7 @@ def _conform(name: str, value: Any, example: Any) -> Any:
         tensor.is_floating_point() or torch.equal(converted.to(tensor.dtype), tensor)
     ):
         raise UsageError(f"{name} is {tensor.dtype}, but the model takes {example.dtype}")
-    return _laid_out_as(example, converted) if tensor.dim() == example.dim() else converted
+    return laid_out_as(example, converted) if tensor.dim() == example.dim() else converted
 
 
 def _to_sample(model: Model, stored: Any, why: str) -> Sample:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +48,7 @@ class Session:
             return
         samples = self.samples(model)
         if self.target.is_hardware and model.space.ranges:
-            message = f"{self.target.name} runs static shapes only; give each size to deploy with --bucket"
-            self.ledger.add(Finding("lower", message))
-            self.ledger.conclude("lower", "the model has dynamic shapes")
+            self.ask_for_buckets(f"{self.target.name} runs static shapes only")
             return
         options = self.options
         jobs = min(options.jobs, len(samples))
@@ -67,6 +66,10 @@ class Session:
                 self.to_executorch(lowered)  # Last: it rewrites the program in place.
         if self.report.faults and options.reproducers is not None:
             self.save_reproducer(model, replayed, [culprit] if culprit else [], source.passes_from)
+
+    def ask_for_buckets(self, why: str) -> None:
+        self.ledger.add(Finding("lower", f"{why}. To deploy static methods, give each size with --bucket"))
+        self.ledger.conclude("lower", "the model has dynamic shapes")
 
     def export(self, source: Source) -> Model | None:
         with self.ledger.running("export"):
@@ -105,8 +108,8 @@ class Session:
         if not self.target.runs_integer:
             raise UsageError(f"--quantize needs a target with INT, not {self.target.name}")
         given = [sample for path in options.calibration_files for sample in read_samples(model, Path(path))]
-        calibration = [sample.inputs for sample in given or samples if model.runs(sample.inputs)]
-        if len(calibration) < max(1, len(given)):
+        calibration = [inputs for inputs in self.calibration(model, given, samples) if model.runs(inputs)]
+        if not calibration or not all(model.runs(sample.inputs) for sample in given):
             raise UsageError(
                 "the model does not run on its calibration inputs; give valid ones with --calibration"
             )
@@ -116,6 +119,9 @@ class Session:
             self.ledger.conclude("quantize", f"int8, calibrated on {count(len(calibration), 'input')}")
             return quantized
         return None
+
+    def calibration(self, model: Model, given: list[Sample], samples: list[Sample]) -> Iterable[list[Any]]:
+        return (sample.inputs for sample in given or samples)
 
     def round_trip(self, model: Model) -> None:
         with self.ledger.running("round-trip"):
@@ -140,34 +146,29 @@ class Session:
             report = self.report
             report.delegates, report.delegated_operators = len(lowered.delegates), lowered.delegated_operators
             report.cpu_operators = lowered.cpu_operators
-            if not lowered.delegates:
-                shapeless = model.space.ranges and not self.target.compile_spec.tosa_spec.support_extension(
-                    "shape"
-                )
-                advice = (
-                    "; dynamic shapes need a target with +shape, such as TOSA-1.1+FP+shape"
-                    if shapeless
-                    else ""
-                )
-                self.ledger.add(
-                    Finding("lower", f"nothing was delegated, so nothing can be verified{advice}")
-                )
-            total = count(report.delegated_operators + len(report.cpu_operators), "operator")
-            share = f"{report.delegated_operators} of {total} ({report.delegated_share:.0%})"
-            self.ledger.conclude("lower", f"{count(report.delegates, 'delegate')} with {share}")
+            if model.space.ranges and not self.target.compile_spec.tosa_spec.support_extension("shape"):
+                what = "dynamic operators stay on the CPU" if lowered.delegates else "nothing was delegated"
+                self.ask_for_buckets(f"{what}: dynamic shapes need +shape, as in TOSA-1.1+FP+shape")
+            elif not lowered.delegates:
+                self.ledger.add(Finding("lower", "nothing was delegated, so nothing can be verified"))
+            self.ledger.conclude("lower", self.delegation_summary())
             return lowered
         return None
 
-    def numerics(
-        self, executor: Executor, lowered: Lowered, model: Model, reference: Model, samples: list[Sample]
-    ) -> tuple[Sample | None, bool]:
-        options = self.options
-        tolerance = Tolerance(options.atol, options.rtol, output_steps(reference.program))
+    def delegation_summary(self) -> str:
+        report = self.report
+        total = count(report.delegated_operators + len(report.cpu_operators), "operator")
+        share = f"{report.delegated_operators} of {total} ({report.delegated_share:.0%})"
+        return f"{count(report.delegates, 'delegate')} with {share}"
+
+    def tolerance(self, reference: Model) -> Tolerance:
+        tolerance = Tolerance(self.options.atol, self.options.rtol, output_steps(reference.program))
         self.report.unit = "steps" if any(tolerance.steps) else "absolute"
-        if self.target.is_hardware:
-            self.report.notes.append(
-                "The TOSA given to the target's compiler was run; the compiled code was not."
-            )
+        return tolerance
+
+    def check(self, sweep: Sweep, samples: list[Sample], shrinking: bool) -> tuple[Sample | None, bool]:
+        """As ``check_numerics``."""
+        model, options = sweep.original or sweep.reference, self.options
 
         def annotate() -> Any:
             fresh = round_trip.load(self._saved[model]) if model in self._saved else model.program
@@ -175,6 +176,16 @@ class Session:
                 fresh.module(check_guards=False)
             )
 
+        return check_numerics(self.ledger, sweep, samples, annotate, options.seed, shrinking)
+
+    def numerics(
+        self, executor: Executor, lowered: Lowered, model: Model, reference: Model, samples: list[Sample]
+    ) -> tuple[Sample | None, bool]:
+        options, tolerance = self.options, self.tolerance(reference)
+        if self.target.is_hardware:
+            self.report.notes.append(
+                "The TOSA given to the target's compiler was run; the compiled code was not."
+            )
         with self.ledger.running("numerics"):
             for delegate in lowered.delegates:
                 executor.tosa(delegate)  # Lowering again is not safe from several threads.
@@ -187,9 +198,7 @@ class Session:
             sweep = Sweep(
                 executor, lowered.program, reference, None if reference is model else model, tolerance
             )
-            return check_numerics(
-                self.ledger, sweep, samples, annotate, options.seed, shrinking=options.trials > 0
-            )
+            return self.check(sweep, samples, shrinking=options.trials > 0)
         return None, False
 
     def to_executorch(self, lowered: Lowered) -> None:
@@ -197,13 +206,18 @@ class Session:
             tools.register_quantized_operators()
             self.ledger.conclude("to-executorch", f"{len(lowered.manager.to_executorch().buffer):,} bytes")
 
+    def sample_at(self, model: Model, finding: Finding) -> Sample | None:
+        if not finding.shapes:
+            return None
+        return make_sample(model, model.space.solve(finding.shapes), "", self.options.seed)
+
     def save_reproducer(
         self, model: Model, replayed: Model, samples: list[Sample], passes_from: Path | None
     ) -> None:
         """``replayed`` is the float ``model`` if the fault lies in quantizing it, else what was lowered."""
         for finding in self.report.faults:
-            if finding.shapes and all(sample.shapes != finding.shapes for sample in samples):
-                samples.append(make_sample(model, model.space.solve(finding.shapes), "", self.options.seed))
+            if all(each.shapes != finding.shapes for each in samples):
+                samples += filter(None, [self.sample_at(model, finding)])
         samples = samples or [make_sample(model, model.space.example, "", self.options.seed)]
         try:
             program = self._saved.get(replayed) or round_trip.save(replayed.program)

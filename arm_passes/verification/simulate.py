@@ -9,9 +9,9 @@ from torch import fx
 from torch.fx.node import map_aggregate
 from torch.utils import _pytree as pytree
 
+from arm_passes.buckets.sizes import bind, expression
 from arm_passes.verification.execute import call_with_control_flow
 from arm_passes.verification.nodes import is_dequantize, is_quantize, operator_name
-from arm_passes.verification.sizes import bind, expression
 from arm_passes.verification.snapshot import Snapshot
 from arm_passes.verification.tosa_ops import OPERATORS, ZERO_POINT_OPERANDS
 

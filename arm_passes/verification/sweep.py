@@ -44,6 +44,13 @@ class Sweep:
     original: Model | None
     tolerance: Tolerance
 
+    def program(self, sample: Sample) -> ExportedProgram:
+        """The lowered program that takes ``sample``."""
+        return self.lowered
+
+    def outputs(self, sample: Sample) -> list[torch.Tensor]:
+        return self.executor.run(self.program(sample), sample.inputs)
+
     def trial(self, sample: Sample) -> Trial:
         try:
             floats = self.original(sample.inputs) if self.original else None
@@ -55,7 +62,7 @@ class Sweep:
             return Trial(sample.shapes, sample.why, "skipped", message=message)
         try:
             expected = self.reference(sample.inputs) if expected is None else expected
-            actual = self.executor.run(self.lowered, sample.inputs)
+            actual = self.outputs(sample)
         except Exception as error:
             place = "a delegate" if isinstance(error, ExecutionError) else "an operator on the CPU"
             return Trial(sample.shapes, sample.why, "failed", message=f"{place} fails: {summarize(error)}")

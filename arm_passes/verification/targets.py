@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from importlib import util
 from typing import Any, Literal
 
 import arm_passes
+from arm_passes.buckets.target import require_compiler
 from arm_passes.upstream import tools
 from arm_passes.verification.errors import UsageError
 
@@ -56,19 +56,14 @@ class Target:
         return kind(self.compile_spec)
 
 
-def _require(module: str, extra: str, name: str) -> None:
-    if util.find_spec(module) is None:
-        raise UsageError(f"target {name} needs the {extra} extra: pip install 'arm-passes[{extra}]'")
-
-
 def parse_target(text: str) -> Target:
     """The target that ``text`` names, in any letter case."""
     name = text.strip().lower()
     if name in ETHOS_U:
-        _require("ethosu", "ethos-u", name)
+        require_compiler("EthosU", name)
         return Target(name, "EthosU", tools.stock_class("EthosU", "CompileSpec")(name))
     if name == "vgf":
-        _require("model_converter", "vgf", name)
+        require_compiler("Vgf", name)
         return Target(name, "Vgf", tools.stock_class("Vgf", "CompileSpec")())
     if name.startswith("ethos"):
         raise UsageError(f"unknown target {text!r}; the Ethos-U targets are {', '.join(ETHOS_U)}")
