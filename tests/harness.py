@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import sympy
 import torch
 from executorch.backends.arm import quantizer as stock_quantizer
 from executorch.backends.arm.tosa import partitioner as stock_partitioner
@@ -26,6 +27,10 @@ STOCK = SimpleNamespace(
 OPERATOR_NAMES = {number: name for name, number in vars(Op.Op).items() if name.isupper()}
 
 
+class NotExportable(Exception):
+    """torch itself cannot export the case with its dynamic shapes."""
+
+
 def export(case, module, static=False):
     inputs = case.inputs(case.example_sizes())
     if static:
@@ -43,11 +48,18 @@ def export(case, module, static=False):
 
 def accepts(program, inputs):
     """Whether ``inputs`` meet the guards that export recorded."""
-    try:
-        program.module()(*inputs)
-    except (AssertionError, RuntimeError):
-        return False
-    return True
+    values = (
+        node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs
+    )
+    pairs = [
+        pair
+        for value, x in zip(values, inputs, strict=True)
+        for pair in zip(value.shape, x.shape, strict=True)
+    ]
+    equations = [size.node.expr - actual for size, actual in pairs if isinstance(size, torch.SymInt)]
+    solutions = sympy.solve(equations, dict=True)
+    guards = shape_env_of(program.graph_module).guards
+    return bool(solutions) and all(guard.expr.subs(solutions[0]) != sympy.false for guard in guards)
 
 
 def quantize(program, target, samples, classes=arm_passes):
@@ -64,11 +76,14 @@ def prepare(case, target, classes=arm_passes, static=False):
     torch.manual_seed(0)
     module = case.build().eval()
     sizes = [case.example_sizes()] if static else case.trial_sizes()
-    program = export(case, module, static)
+    try:
+        program = export(case, module, static)
+    except Exception as error:
+        raise NotExportable from error
     if "INT" in target:
         module = quantize(program, target, [case.inputs(each) for each in sizes], classes)
         program = export(case, module, static)
-    if shape_env_of(program.graph_module).guards:
+    if not static and shape_env_of(program.graph_module).guards:
         sizes = [each for each in sizes if accepts(program, case.inputs(each))]
     return program, module, sizes
 

@@ -1,7 +1,6 @@
 """How our pass list differs from Arm's. Stock passes are named, so that the tables read as data."""
 
 import enum
-import inspect
 from typing import Any
 
 from arm_passes import passes
@@ -32,8 +31,6 @@ class Pipeline(enum.Enum):
     BACKEND = "backend"
 
 
-ComputeConstantsPass = stock_pass("ComputeConstantOpsAOTPass")
-
 # Each takes the place of the stock pass of the same name.
 REPLACED = (
     passes.ConvertFullLikeToFullPass,
@@ -61,7 +58,7 @@ ADDED_IF_DYNAMIC: dict[Pipeline, dict[str, tuple[type, ...]]] = {
         "ConvertSplitToSlicePass": (DecomposeDynamicSplitPass, DecomposeDynamicSliceScatterPass),
         "DecomposeDynamicFullPass": (DecomposeDynamicArangePass,),
         # TOSA operators check dtypes, and a traced int8 value passes for float until the tables are in.
-        "RewriteMaxPool2dPass": (RewriteDynamicAvgPoolPass, ComputeConstantsPass, RewriteDynamicMaxPoolPass),
+        "RewriteMaxPool2dPass": (RewriteDynamicAvgPoolPass, RewriteDynamicMaxPoolPass),
         "FuseViewCopyTransformPass": (RewriteDynamicSlicePass, RewriteDynamicPadPass, OptimizeLayoutPass),
     },
 }
@@ -93,11 +90,6 @@ DROPPED_IF_DYNAMIC = {
 }
 
 
-def _create(cls: type, program: Any = None) -> Any:
-    """The driver hands each pass that takes a program the current one when it runs."""
-    return cls(program) if "exported_program" in inspect.signature(cls).parameters else cls()
-
-
 def corrected_passes(stock: list[Any], pipeline: Pipeline, dynamic: bool) -> list[Any]:
     """Our version of a list that Arm's pass manager has finished building."""
     replaced = {stock_pass(cls.__name__): cls for cls in REPLACED if pipeline is Pipeline.BACKEND}
@@ -108,9 +100,10 @@ def corrected_passes(stock: list[Any], pipeline: Pipeline, dynamic: bool) -> lis
     corrected = []
     for each in stock:
         name = type(each).__name__
-        corrected += map(_create, added.pop(name, ()))
+        corrected += [cls() for cls in added.pop(name, ())]
         if type(each) in replaced:
-            corrected.append(_create(replaced[type(each)], getattr(each, "exported_program", None)))
+            program = [each.exported_program] if hasattr(each, "exported_program") else []
+            corrected.append(replaced[type(each)](*program))
         elif name not in dropped:
             corrected.append(each)
     if added:

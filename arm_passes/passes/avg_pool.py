@@ -7,10 +7,12 @@ branches on the remainder.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch.fx import Node
 
+from arm_passes.passes.constants import add_constant
 from arm_passes.passes.fit import fit
 from arm_passes.passes.rewrite import (
     Builder,
@@ -21,16 +23,15 @@ from arm_passes.passes.rewrite import (
     operands,
     shape_of,
 )
-from arm_passes.passes.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Window, windows_of
+from arm_passes.passes.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Window, trailing_of, windows_of
 from arm_passes.symbolic.ranges import Size, settled, smaller
 from arm_passes.upstream.arm import edge, tosa
 
 
 def split_padding(
-    window: Window, size: Size, counts_padding: bool, counts_overhang: bool
+    window: Window, trailing: Size, counts_padding: bool, counts_overhang: bool
 ) -> tuple[Size, ...]:
     """(before, after) to add to or crop from the input, then (before, after) for the operator itself."""
-    trailing = window.trailing_padding(size)
     before = window.padding if counts_padding else 0
     after = trailing if counts_overhang else settled(smaller(trailing, before))
     return before, after, window.padding - before, settled(trailing - after)
@@ -41,13 +42,16 @@ class RewriteDynamicAvgPoolPass(Rewrite):
 
     targets = (edge.avg_pool2d.default,)
 
+    def _constant(self, values: list[Any], dtype: torch.dtype) -> Node:
+        return add_constant(self.exported_program, "pool", lambda: torch.tensor(values, dtype=dtype))
+
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, windows, named = first_input(node), windows_of(node), operands(node)
         shape, dtype, divisor = shape_of(x), dtype_of(x), named["divisor_override"]
         margins, pad = {}, []
         for position, (axis, window) in enumerate(windows.items(), 1):
             counted = named["count_include_pad"] or bool(divisor), bool(divisor)
-            before, after, *own = split_padding(window, shape[axis], *counted)
+            before, after, *own = split_padding(window, trailing_of(node, axis), *counted)
             margins[position] = before, after
             pad += own
         quantized = input_qparams(node), node.meta.get("output_qparams", {}).get(0)
@@ -57,14 +61,13 @@ class RewriteDynamicAvgPoolPass(Rewrite):
         pooled = build.inheriting(
             tosa.AVG_POOL2D.default,
             fit(build, image, margins, zero_points[0]),
-            *(build.constant(zero_point, dtype) for zero_point in zero_points),
+            *(self._constant([zero_point], dtype) for zero_point in zero_points),
             kernel,
             stride,
             pad,
             torch.float32 if dtype.is_floating_point else torch.int32,
         )
         if divisor and divisor != math.prod(kernel):
-            pooled = build(
-                edge.mul.Tensor, pooled, build.constant(math.prod(kernel) / divisor, dtype, rank=4)
-            )
+            factor = self._constant([[[[math.prod(kernel) / divisor]]]], dtype)
+            pooled = build(edge.mul.Tensor, pooled, factor)
         return build.view(build(edge.permute_copy.default, pooled, TO_CHANNELS_FIRST), shape_of(node))

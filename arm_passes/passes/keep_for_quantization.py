@@ -1,4 +1,4 @@
-"""Before quantization: a mean over a dynamic axis, or ``x * n`` or ``x / n`` with ``n`` a size
+"""Before quantization: a mean of a dynamic tensor, or ``x * n`` or ``x / n`` with ``n`` a size
 -> the same operator, kept whole and marked for ``LowerQuantizedScalingPass``
 
 Stock would quantize ``1 / n`` or the sum, whose range at the calibration sizes says nothing about other
@@ -8,9 +8,9 @@ sizes. Any other size that is used as a number becomes a tensor, to be quantized
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.mean import MEANS, reduced_count
+from arm_passes.passes.mean import MEANS
 from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, first_input, operands, shape_of
-from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
 from arm_passes.upstream.arm import DISALLOW_TFA
 
 aten = torch.ops.aten
@@ -49,7 +49,7 @@ class KeepSizeDependentOpsPass(Rewrite):
         if node.meta.get(DISALLOW_TFA):
             return None
         if node.target in MEANS:
-            return _keep(node) if is_dynamic(reduced_count(node)) else None
+            return _keep(node) if touches_dynamic(node) else None
         return self._pool(node, build)
 
     @staticmethod

@@ -1,7 +1,7 @@
-"""``mean(x, dims)`` over a dynamic axis, in float
--> ``sum(x, dims) / n``, with ``n`` a size
+"""``mean(x, dims)`` of a dynamic tensor, in float
+-> ``sum(x, dims) / n``, with ``n`` the number of elements in each sum
 
-Stock counts the elements with a tensor as large as the reduced axes together.
+Stock counts the elements with a tensor as large as the reduced axes together, and fails above rank 4.
 """
 
 import math
@@ -10,9 +10,9 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.rewrite import Builder, Rewrite, first_input, operands, shape_of
-from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.canonical import touches_dynamic
 from arm_passes.symbolic.ranges import Size
-from arm_passes.upstream.arm import aten_op, edge
+from arm_passes.upstream.arm import DEQUANTIZE_OPS, aten_op, edge
 
 MEANS = (torch.ops.aten.mean.dim, torch.ops.aten.mean.default)
 
@@ -36,12 +36,12 @@ def is_mean(node: Node) -> bool:
 
 
 class DecomposeDynamicMeanPass(Rewrite):
-    """Turns a float mean over a dynamic axis into a sum and a division."""
+    """Turns a float mean into a sum and a division."""
 
     targets = (edge.mean.dim, edge.mean.default)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
-        if not is_dynamic(count := reduced_count(node)):
+        if not touches_dynamic(node) or first_input(node).target in DEQUANTIZE_OPS:
             return None
         total = build(edge.sum.dim_IntList, first_input(node), reduced_axes(node), True)
-        return build.view(build(edge.div.Scalar, total, count), shape_of(node))
+        return build.view(build(edge.div.Scalar, total, reduced_count(node)), shape_of(node))

@@ -119,6 +119,7 @@ class Rewrite(ArmPass):  # type: ignore[misc, valid-type]
 
     _passes_required_after: ClassVar[set[type]] = set()
     targets: ClassVar[Collection[Any]] = ()
+    exported_program: Any = None  # The pass manager sets it for the length of a run.
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         """The node that replaces ``node``, ``node`` itself if it was edited in place, or None to leave it."""

@@ -10,7 +10,7 @@ from typing import Any
 from torch.fx import Node
 
 from arm_passes.passes.rewrite import Builder, Correction, first_input, operands, shape_of
-from arm_passes.passes.windows import windows_of
+from arm_passes.passes.windows import trailing_of, windows_of
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import edge, stock_pass
 
@@ -26,9 +26,9 @@ class SizeAdjustInputPass(Correction, _Stock):
         if operands(node).get("transposed"):
             return None
         x = cropped = first_input(node)
-        for axis, window in windows_of(node).items():
+        for axis in windows_of(node):
             size = shape_of(x)[axis]
-            trailing = window.trailing_padding(size)
+            trailing = trailing_of(node, axis)
             lowest, highest = bounds(trailing)
             if lowest < 0 and highest <= 0:
                 cropped = build(edge.slice_copy.Tensor, cropped, axis, 0, size + trailing)

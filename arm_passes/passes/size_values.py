@@ -9,11 +9,9 @@ import operator
 from typing import Any
 
 import torch
-from executorch.backends.transforms.utils import create_constant_placeholder
-from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
+from arm_passes.passes.constants import add_constant
 from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, operands, shape_of
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
@@ -80,7 +78,6 @@ class LowerSizeValuesPass(Rewrite):
     """Gives each size that is used as a number a tensor. Runs before q and dq are folded."""
 
     targets = (*TENSOR_FORMS, *FILLS)
-    exported_program: Any = None  # Set by the driver.
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         named, shape = operands(node), shape_of(node)
@@ -113,13 +110,8 @@ class LowerSizeValuesPass(Rewrite):
         if (table := tabulate(size)) is None:
             raise NotImplementedError(f"the INT profile cannot compute the real number {size}")
         index, values = table
-        graph, name = quantize.graph, f"{quantize.name}_by_size"
-        with unset_fake_temporarily():
-            data = (torch.tensor(values) / scale + zero_point).round().clamp(low, high).to(dtype)
-        with graph.inserting_before(next(iter(graph.nodes))):
-            constant = create_constant_placeholder(
-                self.exported_program, graph, name, InputKind.BUFFER, data, True
-            )
+        steps = [min(max(round(value / scale) + zero_point, low), high) for value in values]
+        constant = add_constant(self.exported_program, "by_size", lambda: torch.tensor(steps, dtype=dtype))
         return build(edge.slice_copy.Tensor, constant, 0, index, index + 1)
 
     @staticmethod

@@ -37,9 +37,10 @@ class Window:
         overhang = min(self.stride - 1, self.span - self.padding - 1) if self.ceil_mode else 0
         return (size + 2 * self.padding + overhang - self.span) // self.stride + 1
 
-    def trailing_padding(self, size: Size) -> Size:
+    def trailing_padding(self, size: Size, count: Size | None = None) -> Size:
         """How far the last window reaches past the input: negative if it stops short."""
-        return settled((self.count(size) - 1) * self.stride + self.span - self.padding - size)
+        count = self.count(size) if count is None else count
+        return settled((count - 1) * self.stride + self.span - self.padding - size)
 
 
 def _per_axis(value: Any, rank: int) -> list[int]:
@@ -58,3 +59,8 @@ def windows_of(node: Node) -> dict[int, Window]:
         axis: Window(*column, ceil_mode=named.get("ceil_mode", False))
         for axis, column in enumerate(columns, first_axis)
     }
+
+
+def trailing_of(node: Node, axis: int) -> Size:
+    """The trailing padding of an edge operator, for the very output size that torch traced."""
+    return windows_of(node)[axis].trailing_padding(shape_of(first_input(node))[axis], shape_of(node)[axis])

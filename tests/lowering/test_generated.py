@@ -12,12 +12,10 @@ from tests.programs import programs
 
 def check_program(executor, case, target):
     """Returns False if torch cannot export the program with a dynamic shape."""
-    torch.manual_seed(0)
     try:
-        harness.export(case, case.build().eval())
-    except Exception:
+        program, module, sizes = harness.prepare(case, target)
+    except harness.NotExportable:
         return False
-    program, module, sizes = harness.prepare(case, target)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Raw Sym")
         lowering = harness.lower(program, target)
@@ -31,7 +29,9 @@ def check_program(executor, case, target):
             # A later operator can multiply one step of int8 rounding into many, at a fixed size just as
             # well. The dynamic lowering must then be as good as the static one: within 3 steps of it.
             static = harness.lower(torch.export.export(module, inputs), target)
-            harness.assert_matches(executor, lowering, program, lambda *x, s=static: executor.run(s.program, x), inputs)
+            harness.assert_matches(
+                executor, lowering, program, lambda *x, s=static: executor.run(s.program, x), inputs
+            )
     return True
 
 
@@ -43,7 +43,7 @@ def test_generated_programs_keep_the_promise(executor, pytestconfig):
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(programs(), st.sampled_from([harness.FLOAT, harness.FLOAT, harness.INT8]))
+    @given(programs(), st.sampled_from([harness.FLOAT] * 3 + [harness.INT8]))
     def run(case, target):
         assume(check_program(executor, case, target))
 

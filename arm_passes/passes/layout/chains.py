@@ -51,13 +51,14 @@ def _quotient(whole: Size, part: Size) -> Size | None:
 @dataclass(eq=False)
 class _Factor:
     size: Size
+    source_axis: int
 
 
 class _Reordering:
     """The factors of a tensor's shape in memory order, and how a chain has regrouped them so far."""
 
     def __init__(self, shape: list[Size]) -> None:
-        self.axes = [[] if is_one(size) else [_Factor(size)] for size in shape]
+        self.axes = [[] if is_one(size) else [_Factor(size, axis)] for axis, size in enumerate(shape)]
         self.source = [factor for axis in self.axes for factor in axis]
 
     def follow(self, node: Node) -> bool:
@@ -77,7 +78,7 @@ class _Reordering:
                     axes[-1].append(factor)
                     size = rest
                 elif (rest := _quotient(factor.size, size)) is not None:
-                    halves = [_Factor(size), _Factor(rest)]
+                    halves = [_Factor(size, factor.source_axis), _Factor(rest, factor.source_axis)]
                     source[source.index(factor) : source.index(factor) + 1] = halves
                     waiting[:0] = halves
                 else:
@@ -147,3 +148,40 @@ def simplify_chains(graph: Graph, fake_mode: Any) -> None:
                         if not link.users:
                             graph.erase_node(link)
                     break
+
+
+def _swapped(first: Node, second: Node, build: Builder) -> Node | None:
+    """A permute and a view in the other order, where each axis of the new permute is one run in memory."""
+    source = first_input(first)
+    reordering = _Reordering(shape_of(source))
+    if not (reordering.follow(first) and reordering.follow(second)):
+        return None
+    # The axes that the new permute will move, and the order of the factors on its other side.
+    axes, others = reordering.axes, reordering.source
+    if first.target == VIEW:
+        axes = [[f for f in others if f.source_axis == axis] for axis in range(len(shape_of(source)))]
+        others = [factor for axis in reordering.axes for factor in axis]
+    places = [[others.index(factor) for factor in axis] for axis in axes]
+    if any(run != list(range(run[0], run[0] + len(run))) for run in places if run):
+        return None
+    ranked = iter(sorted((axis for axis, run in enumerate(places) if run), key=places.__getitem__))
+    order = [next(ranked) if run else axis for axis, run in enumerate(places)]  # Axes of 1 stay in place.
+    if first.target == VIEW:
+        return build.view(build(PERMUTE, source, order), shape_of(second))
+    viewed = build.view(source, [shape_of(second)[axis] for axis in order])
+    return build(PERMUTE, viewed, [order.index(axis) for axis in range(len(order))])
+
+
+def move_past_views(graph: Graph, fake_mode: Any, downwards: bool) -> bool:
+    """Moves each permute past a view next to it, so that it can meet what lies beyond."""
+    pattern, moved = (PERMUTE, VIEW) if downwards else (VIEW, PERMUTE), False
+    for second in graph.find_nodes(op="call_function", target=pattern[1]):
+        first = first_input(second)
+        if first.target != pattern[0] or len(first.users) > 1:
+            continue
+        if (swapped := _swapped(first, second, Builder(second, fake_mode))) is not None:
+            second.replace_all_uses_with(swapped)
+            graph.erase_node(second)
+            graph.erase_node(first)
+            moved = True
+    return moved

@@ -71,6 +71,7 @@ class _Region:
                     members.add(other)
                     waiting.append(other)
         self.members = sorted(members)
+        self.positions = {node: index for index, node in enumerate(self.members, 1)}
 
     def orders(self) -> list[Order]:
         """The layouts in which some permute at the region's edge would vanish."""
@@ -81,7 +82,7 @@ class _Region:
         ]
 
     def _cost(self, root: Node, moved: set[Node], order: Order) -> tuple[int, int]:
-        """How many permutes ``root`` needs, and their bytes, once the ``moved`` operators work in ``order``."""
+        """The number and bytes of the permutes of ``root``, once ``moved`` works in ``order``."""
         if self.is_constant(root):
             return 0, 0
         shape, wanted = shape_of(root), set()
@@ -111,16 +112,11 @@ class _Region:
                     after = self._cost(root, moved, order)
                     count, size = count + after[0] - before[root][0], size + after[1] - before[root][1]
                     # Positive when permutes end up nearer to the outputs than they were.
-                    freed += (after[0] - before[root][0]) * self._position(root)
+                    freed += (after[0] - before[root][0]) * self.positions.get(root, 0)
                 change = count, size if ties is Ties.CHEAPEST else -freed if ties is Ties.DOWN else freed
                 if change < best_change and (ties in (favoured, Ties.CHEAPEST) or count < 0):
                     best, best_change = sorted(moved), change
         return best
-
-    def _position(self, root: Node) -> int:
-        if not hasattr(self, "_positions"):
-            self._positions = {node: index for index, node in enumerate(self.members, 1)}
-        return self._positions.get(root, 0)
 
 
 def _in_layout(build: Builder, tensor: Node, order: Order) -> Node:
@@ -161,9 +157,10 @@ def share_permutes(graph: Graph, fake_mode: Any) -> None:
     graph.eliminate_dead_code()
 
 
-def permute_regions(graph: Graph, fake_mode: Any, is_constant: Callable[[Node], bool], ties: Ties) -> None:
+def permute_regions(graph: Graph, fake_mode: Any, is_constant: Callable[[Node], bool], ties: Ties) -> bool:
     """Moves each region, or a part of it, into the layout that needs the fewest permutes."""
     seen: set[Node] = set()
+    moved = False
     for start in list(graph.nodes):
         if start in seen or start._erased or not is_agnostic(start):
             continue
@@ -173,5 +170,8 @@ def permute_regions(graph: Graph, fake_mode: Any, is_constant: Callable[[Node], 
             if part := region.best_part(order, ties):
                 for node in part:
                     _move(node, order, fake_mode)
+                moved = True
                 break
-    share_permutes(graph, fake_mode)
+    if moved:
+        share_permutes(graph, fake_mode)
+    return moved

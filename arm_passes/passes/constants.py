@@ -1,0 +1,35 @@
+"""Constant tensors of a delegate's program, for passes that run after Arm has computed its constants."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from executorch.backends.transforms.utils import create_constant_placeholder
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+
+
+def constant_data(program: ExportedProgram, node: Node) -> Any:
+    """The tensor behind a parameter, buffer or constant input; None for any other node."""
+    if node.op != "placeholder":
+        return None
+    signature = program.graph_signature
+    spec = next((spec for spec in signature.input_specs if spec.arg.name == node.name), None)
+    if spec is None or spec.target is None or spec.target in signature.buffers_to_mutate.values():
+        return None
+    return program.state_dict.get(spec.target, program.constants.get(spec.target))
+
+
+def add_constant(program: ExportedProgram, name: str, compute: Callable[[], torch.Tensor]) -> Node:
+    """A new constant input. ``compute`` runs on real tensors."""
+    graph = program.graph
+    # Given a name that is taken, ExecuTorch would hand back that other constant.
+    taken = {node.name for node in graph.nodes} | set(program.state_dict)
+    name = next(each for n in itertools.count() if (each := f"b_{name}_constant_{n}") not in taken)
+    with unset_fake_temporarily(), graph.inserting_before(next(iter(graph.nodes))):
+        return create_constant_placeholder(
+            program, graph, name, InputKind.BUFFER, compute().contiguous(), True
+        )
