@@ -6,7 +6,7 @@
 That downloads the weights (100 MB) from the Hugging Face Hub, takes some minutes, and writes resnet.pte and
 resnet.buckets.json. This is a model file too, so the command does the same for other targets and sizes:
 
-    verify-arm examples/image_buckets.py --target vgf --bucket 1x3x96x96 --bucket 1x3x128x128 --output net.pte
+    verify-arm examples/image_buckets.py --target ethos-u55-128 --atol 1 --bucket 1x3x64x64 --output net.pte
 
 The example image is synthetic, so the int8 scales suit no photograph. Before deploying, save a list of your
 own normalized images with torch.save, and name the file with --calibration.
@@ -54,7 +54,9 @@ def main() -> int:
         target="ethos-u85-256",
         buckets=[(1, 3, side, side) for side in (96, 128, 160)],
         output="resnet.pte",
-        timeout=600,
+        # About ten output steps. Over fifty layers, the rounding in which TOSA and PyTorch differ adds up
+        # to more than the default three, with stock ExecuTorch at a static size too.
+        atol=1.0,
     )
     print(report)
     if report.ok:

@@ -92,3 +92,14 @@ SPOTTER = Case(KeywordSpotter, {2: Dim("frames", min=16, max=200)}, [(1, 10, 25)
 ATTENTION = Case(Attention, {1: Dim("length", min=4, max=64)}, [(1, 4, 16), (1, 17, 16), (1, 64, 16)])
 SCALED = Case(ScaledBySize, {1: Dim("length", min=4, max=64)}, [(1, 4, 8), (1, 9, 8), (1, 64, 8)])
 NETWORKS = {"convolutions": CONVOLUTIONS, "spotter": SPOTTER, "attention": ATTENTION}
+
+
+def model_file(folder, name):
+    """A file for the command, with the case of this name, and the options that give its buckets."""
+    path = folder / "net.py"
+    path.write_text(
+        f"from tests.buckets.models import {name} as case\n"
+        "ModelUnderTest, ModelInputs = case.kind().eval(), case.inputs()[1]\n"
+        "ModelDynamicShapes = (case.ranges,)\n"
+    )
+    return [str(path), *(f"--bucket=input:{'x'.join(map(str, each))}" for each in globals()[name].shapes)]
