@@ -17,7 +17,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from tosa import Op, TosaGraph
 
 import arm_passes
-from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
 
 FLOAT = "TOSA-1.1+FP+shape"
 INT8 = "TOSA-1.1+INT+shape"
@@ -152,9 +152,11 @@ def assert_matches(executor, lowering, program, module, inputs):
 def check(executor, case, target, classes=arm_passes, static=False):
     """Lowers once, and asserts that the result matches at every trial size and that no guard was added."""
     program, module, sizes = prepare(case, target, classes, static)
-    ranges = dict(program.range_constraints)
+    shape_env = shape_env_of(program.graph_module)
+    declare_ranges(shape_env, program.range_constraints)
+    guards = len(shape_env.guards)
     lowering = lower(program, target, classes)
+    assert added_guards(shape_env, guards) == []
     for each in sizes:
         assert_matches(executor, lowering, program, module, case.inputs(each))
-    assert {symbol: lowering.program.range_constraints[symbol] for symbol in ranges} == ranges
     return lowering

@@ -49,7 +49,7 @@ class _Partition:
         raise NoProducerError(value.node.expr, value, user)
 
     def _carrier(self, symbol: Any, value: Any, user: Node) -> Node:
-        """A tensor from outside the partition that has ``symbol`` in its shape and a dtype that the target takes."""
+        """A tensor from outside the partition, with ``symbol`` in its shape and a dtype the target takes."""
         build = Builder(user, self.fake_mode)
         for tensor in user.graph.find_nodes(op="placeholder"):
             solver = Solver()

@@ -1,4 +1,4 @@
-"""Which operators exir keeps whole for the delegate, and what becomes of one that is not delegated after all."""
+"""Which operators exir keeps whole for the delegate, and what becomes of one left on the CPU."""
 
 from collections.abc import Callable
 from typing import Any

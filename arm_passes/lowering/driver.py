@@ -79,11 +79,11 @@ class _PassRunner:
         return PassResult(step.graph_module, step.modified)
 
     def _run_around_faults(self, graph_module: GraphModule) -> PassResult | None:
-        """Before quantization, a stock pass leaves alone each dynamic operator that it cannot decompose.
+        """Before partitioning, a stock pass leaves alone each dynamic operator that it cannot decompose.
 
         The model stays right. If the backend cannot lower that operator either, the partitioner says so.
         """
-        contains = self.correcting and self.dynamic and self.exported_program is None
+        contains = self.correcting and self.dynamic and _pipeline.get() is not Pipeline.BACKEND
         result, hidden = None, False
         try:
             while True:

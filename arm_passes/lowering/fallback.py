@@ -17,7 +17,7 @@ class CpuFallbackWarning(UserWarning):
 
 @dataclass(frozen=True)
 class CpuOperator:
-    """An operator that was not delegated. ``failed_pass`` names the pass that could not lower it, if one did."""
+    """An operator that was not delegated. ``failed_pass`` names the pass that failed on it, if any."""
 
     node: str
     operator: str

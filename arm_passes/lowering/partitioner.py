@@ -37,7 +37,7 @@ class _Corrected(tosa.TOSAPartitioner):
         if self.delegation_spec.backend_id != "TOSABackend":
             return "this target runs fixed shapes only; lower one shape bucket for each size that you need"
         if not self.tosa_spec.support_extension("shape"):
-            return f"{self.tosa_spec} has no shape extension, which dynamic shapes need (TOSA-1.1+FP+shape has it)"
+            return f"{self.tosa_spec} lacks the shape extension, which TOSA-1.1+FP+shape has"
         return None
 
     def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
@@ -92,7 +92,7 @@ def _messages(plan: Plan, cpu_operators: tuple[CpuOperator, ...]) -> list[str]:
     elif unbounded := _unbounded_dimensions(plan.program):
         messages.append(
             f"No upper bound is declared for {', '.join(unbounded)}. ExecuTorch then plans memory for the "
-            "example size only, and operators that need the bound stay on the CPU. Export with Dim(..., max=...)."
+            "example size only, and operators that need the bound stay on the CPU. Give the Dim a max."
         )
     if failed := [each for each in cpu_operators if each.failed_pass]:
         messages.append(

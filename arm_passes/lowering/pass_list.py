@@ -6,8 +6,8 @@ from typing import Any
 from arm_passes import passes
 from arm_passes.passes.arange import DecomposeDynamicArangePass
 from arm_passes.passes.avg_pool import RewriteDynamicAvgPoolPass
-from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, UseScalarOverloadsPass
 from arm_passes.passes.int64_constants import NarrowDynamicConstantsPass
+from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, UseScalarOverloadsPass
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.mean import DecomposeDynamicMeanPass

@@ -41,6 +41,19 @@ def _kind(node: Node) -> tuple[Any, ...]:
     return node.target, str(describe([node, node.args, list(node.kwargs.items())]))
 
 
+def _constants_for_dynamic_nodes(program: ExportedProgram) -> set[Node]:
+    """The operators on weights alone whose results go to dynamic operators."""
+    constant, feeding = set(), set()
+    user_inputs = set(program.graph_signature.user_inputs)
+    for node in program.graph.nodes:
+        if node.name not in user_inputs and constant.issuperset(node.all_input_nodes):
+            constant.add(node)
+    for node in sorted(constant, reverse=True):
+        if any(user in feeding or (user.op != "output" and touches_dynamic(user)) for user in node.users):
+            feeding.add(node)
+    return feeding
+
+
 class _Support(OperatorSupportBase):
     """Our reasons first, then Arm's checks on the twin node, then the user's on the real one."""
 
@@ -76,6 +89,7 @@ class Plan:
         self.reasons: dict[Node, str] = {}
         self.tags: dict[str, Any] = {}
         self.results = TrialResults()
+        self.preparing = _constants_for_dynamic_nodes(program) if why_no_dynamic else set()
 
     def why_declined(self, node: Node) -> str | None:
         """Our reason to keep ``node`` on the CPU, if we have one."""
@@ -83,7 +97,7 @@ class Plan:
             return self.failed[node].reason
         if node.op == "call_function" and touches_dynamic(node):
             return self.why_no_dynamic or why_not_dynamic(node)
-        return None
+        return "it only prepares a constant for an operator on the CPU" if node in self.preparing else None
 
     def support(self, stock: OperatorSupportBase, reporter: WhyNoPartitionReporter) -> OperatorSupportBase:
         """Wraps Arm's operator support."""

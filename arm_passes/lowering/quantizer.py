@@ -22,6 +22,9 @@ from arm_passes.upstream.retrace import with_generated_code
 @contextmanager
 def _sizes_hidden(model: GraphModule) -> Iterator[None]:
     """Shows Arm's annotators the graph without its size nodes, which they would take for tensors."""
+    if not has_dynamic_shapes(model.graph):
+        yield
+        return
     saved = []
     for node in (node for module in graph_modules(model) for node in module.graph.nodes):
         if node.op != "call_function":
@@ -48,7 +51,7 @@ def _sizes_hidden(model: GraphModule) -> Iterator[None]:
 
 
 class _Corrected(stock.TOSAQuantizer):
-    """What the three quantizers add to their stock classes. A static model is quantized exactly as by stock."""
+    """What the three quantizers add to their stock classes. A static model is left to stock."""
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
         if not has_dynamic_shapes(model.graph):
@@ -61,10 +64,12 @@ class _Corrected(stock.TOSAQuantizer):
             return with_generated_code(super().transform_for_annotation(model))
 
     def annotate(self, model: GraphModule) -> Any:
-        if not has_dynamic_shapes(model.graph):
-            return super().annotate(model)
         with _sizes_hidden(model):
             return super().annotate(model)
+
+    def validate(self, model: GraphModule) -> None:
+        with _sizes_hidden(model):
+            super().validate(model)
 
 
 class TOSAQuantizer(_Corrected):

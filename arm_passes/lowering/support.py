@@ -70,7 +70,7 @@ def _resize(node: Node) -> str | None:
                 "with align_corners its scale varies with the size, and Arm's lowering needs a constant one"
             )
         if not always_equal(after * bounds(before)[0], before * bounds(after)[0]):
-            return "the ratio of its output size to its input size varies, and Arm's lowering needs a constant one"
+            return "its ratio of output size to input size varies, and Arm's lowering needs a fixed one"
     return None
 
 

@@ -2,7 +2,7 @@
 
 from torch.fx import Node
 
-from arm_passes.passes.rewrite import Builder, shape_of
+from arm_passes.passes.rewrite import Builder, operands, shape_of
 from arm_passes.symbolic.ranges import Size, bounds, settled
 from arm_passes.upstream.arm import tosa
 
@@ -14,7 +14,7 @@ def _padding_for(margin: Size) -> Size:
 
 
 def fit(build: Builder, x: Node, margins: dict[int, tuple[Size, Size]], value: float = 0) -> Node:
-    """Adds (before, after) elements of ``value`` on each axis in ``margins``; a negative amount removes them."""
+    """Adds (before, after) elements of ``value`` on the axes in ``margins``; removes them if negative."""
     padding: list[Size] = []
     starts, sizes, crops = [], [], False
     for axis, size in enumerate(shape_of(x)):
@@ -25,4 +25,9 @@ def fit(build: Builder, x: Node, margins: dict[int, tuple[Size, Size]], value: f
         crops |= min(bounds(before)[0], bounds(after)[0]) < 0
     if any(bounds(amount)[1] > 0 for amount in padding):
         x = build(tosa.PAD.default, x, padding, value=value)
-    return build(tosa.SLICE.default, x, starts, sizes) if crops else x
+    if not crops:
+        return x
+    if x.target == tosa.SLICE.default and isinstance(x.args[1], list):  # One copy does for both.
+        x, earlier, _ = operands(x).values()
+        starts = [start + offset for start, offset in zip(starts, earlier, strict=True)]
+    return build(tosa.SLICE.default, x, starts, sizes)

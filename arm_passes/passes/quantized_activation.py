@@ -23,7 +23,7 @@ def _needs_clamp(node: Node) -> bool:
     if user.target != QUANTIZE or not _Stock._is_fuseable_input(node.args[0]):
         return False
     named = operands(user)
-    # One step above the dtype's minimum is where a symmetric range ends; stock's error is then one step.
+    # A symmetric range ends one step above the dtype's minimum; that step is within the tolerance.
     return named["zero_point"] > max(named["quant_min"], torch.iinfo(named["dtype"]).min + 1)
 
 

@@ -102,8 +102,9 @@ class _Shapes:
     def operand(self, sizes: list[Any]) -> Node:
         """One shape value for a list of ints and size nodes."""
         parts = []
-        for are_nodes, run in itertools.groupby(sizes, lambda size: isinstance(size, Node)):
-            parts += [self._size(size) for size in run] if are_nodes else [self._constant(list(run))]
+        for are_nodes, group in itertools.groupby(sizes, lambda size: isinstance(size, Node)):
+            run = list(group)
+            parts += map(self._size, run) if are_nodes else [self._constant(run)]
         if len(parts) <= 1:
             return parts[0] if parts else self._constant([])
         return self._operator(tosa.CONCAT_SHAPE.default, [_value(size) for size in sizes], parts)

@@ -57,11 +57,16 @@ def _range(symbol: sympy.Symbol, shape_env: ShapeEnv) -> tuple[int, int]:
     key = symbol, low, high, len(shape_env.guards)
     narrowed = shape_env.__dict__.setdefault("_narrowed_ranges", {})
     if key not in narrowed:
-        # Under Dim.AUTO, the smallest size that a model takes is stated by export's guards alone.
+        # Under Dim.AUTO, the sizes that a model takes are stated by export's guards alone.
         conditions = [guard.expr for guard in shape_env.guards if guard.expr.free_symbols == {symbol}]
         checks = [check for each in conditions if (check := _compile(each, [symbol]))]
-        sizes = range(low, min(high, low + _MOST_POINTS) + 1)
-        narrowed[key] = next((n for n in sizes if all(_holds(check, n) for check in checks)), low), high
+
+        def first_valid(sizes: range) -> int:
+            valid = (n for n in sizes[:_MOST_POINTS] if all(_holds(check, n) for check in checks))
+            return next(valid, sizes[0])
+
+        sizes = range(low, high + 1)
+        narrowed[key] = first_valid(sizes), first_valid(sizes[::-1]) if high < LARGEST_SIZE else high
     return narrowed[key]
 
 

@@ -1,6 +1,7 @@
 """Finds and repairs symbolic values that sit raw in a node's arguments."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -50,31 +51,33 @@ def repair_raw_symints(graph_module: GraphModule, *, mode: Literal["live", "inpu
     if mode not in ("live", "input-rooted"):
         raise ValueError(f"mode must be 'live' or 'input-rooted', got {mode!r}")
     found = list(find_raw_symints(graph_module))
-    edits = []
-    for node, module in {raw.node: raw.module for raw in found}.items():
-        names = [
-            argument.name for argument in getattr(getattr(node.target, "_schema", None), "arguments", ())
-        ]
-        names += [""] * len(node.args)
-
-        def repaired(name: str, argument: Any, node: Node = node, module: GraphModule = module) -> Any:
-            def produce(value: Any) -> Any:
-                if not isinstance(value, SYMBOLIC):
-                    return value
-                with module.graph.inserting_before(node):
-                    live = _live_query(node, value, name) if mode == "live" else None
-                    return live or _input_rooted(graph_module, module, value)
-
-            return map_aggregate(argument, produce)
-
-        args = tuple(map(repaired, names, node.args))
-        edits.append((node, args, {name: repaired(name, value) for name, value in node.kwargs.items()}))
+    modules = {raw.node: raw.module for raw in found}
+    edits = [
+        (node, *_repaired(graph_module, module, node, mode == "live")) for node, module in modules.items()
+    ]
     for node, args, kwargs in edits:
         node.args, node.kwargs = args, kwargs
     if found:
         for module in graph_modules(graph_module):
             module.recompile()
     return len(found)
+
+
+def _repaired(root: GraphModule, module: GraphModule, node: Node, live: bool) -> tuple[Any, Any]:
+    def produce(name: str, value: Any) -> Any:
+        if not isinstance(value, SYMBOLIC):
+            return value
+        with module.graph.inserting_before(node):
+            return (live and _live_query(node, value, name)) or _input_rooted(root, module, value)
+
+    def repair(name: str, argument: Any) -> Any:
+        return map_aggregate(argument, partial(produce, name))
+
+    parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    names = [parameter.name for parameter in parameters] + [""] * len(node.args)
+    return tuple(map(repair, names, node.args)), {
+        name: repair(name, each) for name, each in node.kwargs.items()
+    }
 
 
 def _nearest_first(node: Node) -> Iterator[Node]:

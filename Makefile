@@ -1,0 +1,76 @@
+# Each target sets up what it needs under this directory. EXECUTORCH picks the release: 1.6, 1.5 or 1.4.
+EXECUTORCH ?= 1.6
+PYTHON ?= python3
+JOBS ?= 2
+PROGRAMS ?= 2000
+
+VENV := .venv-$(EXECUTORCH)
+BIN := $(VENV)/bin
+UV := .tools/uv/bin/uv
+CONSTRAINTS := constraints/$(EXECUTORCH).txt
+# Without bytecode, each import of torch and ExecuTorch takes three times as long.
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraint $(CONSTRAINTS)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal
+
+ifeq ($(wildcard $(CONSTRAINTS)),)
+$(error EXECUTORCH=$(EXECUTORCH) is not supported; choose 1.6, 1.5 or 1.4)
+endif
+
+.PHONY: verify test test-release test-slow test-patches test-vgf test-generated test-upstream
+.PHONY: lint models compare bench clean
+
+verify: $(VENV)/ready
+	$(BIN)/python scripts/verify_arm.py examples/strided_conv.py --target TOSA-1.1+INT+shape
+
+test: $(VENV)/ready
+	$(PYTEST) -m "not slow and not patches and not vgf"
+
+# The part of `make test` that depends most on the release.
+test-release: $(VENV)/ready
+	$(PYTEST) -m "not slow" tests/passes tests/upstream tests/lowering/test_corpus.py
+
+test-slow: $(VENV)/ready
+	UV=$(abspath $(UV)) $(PYTEST) -m slow
+
+test-patches: $(VENV)/ready
+	$(PYTEST) -m patches --dist loadfile tests/patches
+
+test-vgf: $(VENV)/vgf
+	bash scripts/install_vulkan.sh
+	ARM_PASSES_VULKAN_PREFIX=$(abspath .tools/vulkan) $(PYTEST) -m vgf tests/buckets
+
+test-generated: $(VENV)/ready
+	$(BIN)/python -m pytest -q tests/lowering/test_generated.py --programs $(PROGRAMS)
+
+test-upstream: $(VENV)/ready
+	$(BIN)/python scripts/compare_upstream_suite.py $(ARGS)
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+models: $(VENV)/models
+	$(BIN)/python examples/check_models.py $(ARGS)
+
+compare: $(VENV)/ready
+	$(BIN)/python -m benchmarks.corpus $(ARGS)
+
+bench: $(VENV)/models
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+clean:
+	rm -rf .venv-* .tools build dist
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet uv==0.13.15
+
+$(VENV)/ready: pyproject.toml $(wildcard constraints/*.txt) | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/uv/bin/python $(VENV)
+	$(INSTALL) --editable ".[dev,ethos-u]"
+	touch $@
+
+$(VENV)/models $(VENV)/vgf: $(VENV)/ready
+	$(INSTALL) --editable ".[dev,ethos-u,$(notdir $@)]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Ours beside stock, in one run. See docs/performance.md."""

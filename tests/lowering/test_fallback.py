@@ -1,0 +1,159 @@
+"""What cannot be lowered stays on the CPU, with a reason, and the program stays right."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from executorch.backends.arm._passes import RewriteConvPass, arm_pass_manager
+from executorch.backends.arm.ethosu import EthosUCompileSpec
+from executorch.backends.arm.quantizer import get_symmetric_quantization_config
+from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+from executorch.backends.arm.vgf import VgfCompileSpec
+from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.pass_base import ExportPass, PassResult
+from torch import nn
+from torch.export import Dim
+
+import arm_passes
+from arm_passes import CpuFallbackWarning
+from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
+from arm_passes.passes.pad import RewriteDynamicPadPass
+from arm_passes.symbolic.ranges import shape_env_of
+from tests import corpus, harness, more_cases
+from tests.corpus import HW, IMAGE, SEQ, One, T, _layers, _one
+
+CASES = {case.name: case for case in corpus.CASES + more_cases.ALL}
+
+
+def reasons(lowering):
+    return {each.operator: each.reason for each in lowering.partitioner.cpu_operators}
+
+
+@pytest.mark.parametrize(
+    ("name", "operator", "reason"),
+    [
+        ("cumsum_dynamic_axis", "aten.cumsum.default", "as long as its axis"),
+        ("clamp_to_size", "aten.clamp.default", "`max` depends on a size"),
+        ("data_dependent", "aten.index.Tensor", "depends on the data"),
+        ("upsample_fraction", "aten.upsample_nearest2d.vec", "ratio"),
+    ],
+)
+def test_reason_and_source(executor, name, operator, reason):
+    lowering = harness.check(executor, CASES[name], harness.FLOAT)
+    assert reason in reasons(lowering)[operator]
+    assert lowering.delegates
+
+
+@pytest.mark.parametrize("name", ["cond", "cpu_op_between_delegates", "size_only_input"])
+def test_no_size_crosses_a_boundary(name):
+    lowering = harness.lower(harness.prepare(CASES[name], harness.FLOAT)[0], harness.FLOAT)
+    for delegate in lowering.delegates:
+        graph = delegate.original_module.graph
+        crossing = [*graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes]
+        assert all(isinstance(node.meta["val"], torch.Tensor) for node in crossing)
+    assert lowering.manager.to_executorch().buffer
+
+
+def test_a_size_that_the_partitions_inputs_do_not_determine(executor):
+    def restore(x, pool):
+        return pool(x).sort(1).values.amax(2, keepdim=True).expand(-1, -1, x.shape[2], -1) * 2.0
+
+    for target in (harness.FLOAT, harness.INT8):
+        lowering = harness.check(executor, _one("", restore, IMAGE, HW, lambda: [nn.MaxPool2d(2)]), target)
+        assert len(lowering.delegates) == 2
+
+
+def test_quantized_branches(executor):
+    case = CASES["cond"]
+    quantizer = arm_passes.TOSAQuantizer(TosaCompileSpec(harness.INT8))
+    quantizer.set_global(get_symmetric_quantization_config())
+    samples = [(sign * case.inputs(sizes)[0].abs(),) for sizes in case.trial_sizes() for sign in (1, -1)]
+    quantize = getattr(quantizer, "_quantize_with_submodules", None) or quantizer.quantize_with_submodules
+    module = quantize(harness.export(case, case.build()).module(check_guards=False), samples)
+    lowering = harness.lower(harness.export(case, module), harness.INT8)
+    assert len(lowering.delegates) == 3
+    for inputs in samples:
+        torch.testing.assert_close(
+            executor.run(lowering.program, inputs)[0], module(*inputs), atol=0.1, rtol=0
+        )
+
+
+@pytest.mark.parametrize(
+    "partitioner",
+    [
+        lambda: arm_passes.TOSAPartitioner(TosaCompileSpec("TOSA-1.0+FP")),
+        lambda: arm_passes.EthosUPartitioner(EthosUCompileSpec("ethos-u85-256")),
+        lambda: arm_passes.VgfPartitioner(VgfCompileSpec()),
+    ],
+    ids=["tosa-1.0", "ethos-u", "vgf"],
+)
+def test_without_the_shape_extension_one_warning_says_so(executor, partitioner):
+    case, partitioner = CASES["linear_mlp"], partitioner()
+    program, module, sizes = harness.prepare(case, harness.FLOAT)
+    with pytest.warns(CpuFallbackWarning, match="dynamic shapes stay on the CPU") as caught:
+        manager = to_edge_transform_and_lower(program, partitioner=[partitioner])
+    assert sum(each.category is CpuFallbackWarning for each in caught) == 1
+    assert "lowered_module" not in str(manager.exported_program().graph)
+    inputs = case.inputs(sizes[-1])
+    torch.testing.assert_close(executor.run(manager.exported_program(), inputs)[0], module(*inputs))
+    assert any("shape" in each.reason for each in partitioner.cpu_operators)
+    assert manager.to_executorch().buffer
+
+
+def test_unbounded_dimension(executor):
+    module = nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.MaxPool2d(2)).eval()
+    program = torch.export.export(module, (torch.randn(1, 3, 20, 20),), dynamic_shapes=({2: Dim.AUTO},))
+    with pytest.warns(CpuFallbackWarning, match="No upper bound is declared for dimension 2 of 'input"):
+        lowering = harness.lower(program, harness.FLOAT)
+    assert lowering.cpu_targets == []
+    harness.assert_matches(executor, lowering, program, module, (torch.randn(1, 3, 101, 20),))
+
+
+def test_a_tensor_that_may_be_empty_stays_on_the_cpu(executor):
+    module = One(lambda x: torch.cat([x * 2.0, x.new_ones(2 * x.shape[0] - 2, 3)]))
+    program = torch.export.export(module, (torch.randn(8, 3),), dynamic_shapes=({0: Dim("n", min=1, max=9)},))
+    lowering = harness.lower(program, harness.FLOAT)
+    assert "empty" in reasons(lowering)["aten.cat.default"]
+    harness.assert_matches(executor, lowering, program, module, (torch.randn(1, 3),))
+
+
+def test_a_users_pass_that_branches_on_a_size_yields_no_delegate(executor):
+    class Branches(ExportPass):
+        def call(self, graph_module):
+            for node in graph_module.graph.nodes:
+                if "convolution" in node.name and node.meta["val"].shape[2] % 2 == 0:
+                    break
+            return PassResult(graph_module, False)
+
+    program, module, sizes = harness.prepare(CASES["conv_same"], harness.FLOAT)
+    guards = list(shape_env_of(program.graph_module).guards)
+    arm_pass_manager.register_pass_insertions_before(RewriteConvPass, [Branches()])
+    try:
+        with pytest.warns(CpuFallbackWarning, match="Branches would fix a size"):
+            lowering = harness.lower(program, harness.FLOAT)
+    finally:
+        arm_pass_manager.clear_registered_pass_insertions()
+    assert lowering.delegates == []
+    assert shape_env_of(program.graph_module).guards == guards
+    harness.assert_matches(executor, lowering, program, module, CASES["conv_same"].inputs(sizes[-1]))
+
+
+def crash(self, node, build):
+    raise RuntimeError("planted")
+
+
+def test_a_crash_costs_one_operator_only(executor, monkeypatch):
+    monkeypatch.setattr(RewriteDynamicMaxPoolPass, "rewrite", crash)
+    case = _layers("", lambda: [nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), nn.Conv2d(4, 2, 1)], IMAGE, HW)
+    with pytest.warns(CpuFallbackWarning, match="RewriteDynamicMaxPoolPass failed: planted"):
+        lowering = harness.check(executor, case, harness.FLOAT)
+    assert (len(lowering.delegates), lowering.cpu_targets) == (2, ["aten.max_pool2d_with_indices.default"])
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+def test_a_pad_that_was_kept_whole_still_gets_a_cpu_kernel(executor, monkeypatch, mode):
+    monkeypatch.setattr(RewriteDynamicPadPass, "rewrite", crash)
+    with pytest.warns(CpuFallbackWarning):
+        lowering = harness.check(
+            executor, _one("", lambda x: F.pad(x, (2, 1), mode) * 2.0, SEQ, T), harness.FLOAT
+        )
+    assert lowering.manager.to_executorch().buffer

@@ -1,0 +1,77 @@
+"""A dynamic graph holds no copy and no size arithmetic that it can do without."""
+
+import pytest
+from torch import nn
+from tosa import TosaGraph
+
+from tests import corpus, harness
+from tests.corpus import HW, IMAGE, _layers, _one
+
+CASES = {case.name: case for case in corpus.CASES}
+
+
+def counts(case, target=harness.FLOAT, classes=harness.arm_passes, static=False):
+    program = harness.prepare(case, target, classes, static)[0]
+    return harness.lower(program, target, classes).operator_counts()
+
+
+@pytest.mark.parametrize("name", ["linear_mlp", "attention", "residual_stride", "super_resolution"])
+def test_no_more_transposes_than_stocks_static_lowering(name):
+    assert (
+        counts(CASES[name])["TRANSPOSE"]
+        <= counts(CASES[name], classes=harness.STOCK, static=True)["TRANSPOSE"]
+    )
+
+
+def test_a_permute_crosses_the_views_of_a_group_norm():
+    case = _layers(
+        "", lambda: [nn.Conv1d(1, 4, 3), nn.GroupNorm(4, 4), nn.Conv1d(4, 4, 3)], (1, 1, "t"), {"t": (8, 24)}
+    )
+    assert counts(case)["TRANSPOSE"] == 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "pads", "slices"),
+    [
+        (nn.Conv2d(3, 4, 3, 2, 1), (1, 3, ("h", 2, 0), ("w", 2, 1)), 0, 0),
+        (nn.MaxPool2d(2), (1, 3, ("h", 2, 0), ("w", 2, 0)), 0, 0),
+        (nn.Conv2d(3, 4, 3, 2, 1), IMAGE, 1, 0),
+        (nn.Conv2d(3, 4, 3, 2), IMAGE, 0, 1),
+        (nn.AvgPool2d(3, 2, 1, count_include_pad=False), IMAGE, 0, 0),
+    ],
+)
+def test_copies_around_a_window(layer, shape, pads, slices):
+    found = counts(_layers("", lambda: [layer], shape, HW))
+    assert (found["PAD"], found["SLICE"]) == (pads, slices)
+
+
+def test_each_size_is_computed_once():
+    program = harness.prepare(CASES["resnet_stem_head"], harness.FLOAT)[0]
+    (tosa,) = harness.lower(program, harness.FLOAT).tosa
+    block = TosaGraph.TosaGraph.GetRootAs(tosa).Regions(0).Blocks(0)
+    operators = [block.Operators(index) for index in range(block.OperatorsLength())]
+    arithmetic = [
+        (name, *(each.Inputs(index) for index in range(each.InputsLength())))
+        for each in operators
+        if (name := harness.OPERATOR_NAMES[each.Op()]).endswith("_SHAPE") and name != "CONST_SHAPE"
+    ]
+    assert len(set(arithmetic)) == len(arithmetic) > 0
+    assert sum(harness.OPERATOR_NAMES[each.Op()] == "DIM" for each in operators) == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "ranges"),
+    [((1, "t"), {"t": (4, 2_000_000)}), ((1, "h", "w"), {"h": (4, 3000), "w": (4, 3000)})],
+    ids=["long-division", "two-stages"],
+)
+def test_int8_mean_does_not_overflow_at_the_top_of_its_range(executor, shape, ranges):
+    case = _one("", lambda x: x.mean(list(range(1, x.dim()))), shape, ranges)
+    module = case.build()
+    small = dict.fromkeys(ranges, 8)
+    samples = [(case.inputs(small)[0] * 0.1 + level,) for level in (0.3, 4.0)]
+    module = harness.quantize(harness.export(case, module), harness.INT8, samples)
+    program = harness.export(case, module)
+    lowering = harness.lower(program, harness.INT8)
+    assert lowering.cpu_targets == []
+    for sizes in (small, {name: high for name, (_, high) in ranges.items()}):
+        harness.assert_matches(executor, lowering, program, module, (case.inputs(sizes)[0] * 0.1 + 4.0,))
