@@ -100,7 +100,8 @@ class BucketInputs:
         The range of a sum or of ``x * n`` grows with the size, so a bucket that calibration never saw
         would saturate.
         """
-        unseen, stand_ins = list(self.buckets.values()), []
+        unseen = list(self.buckets.values())
+        stand_ins: list[list[Any]] = []
         for sample in samples:
             inputs, shapes = self._flatten(sample)
             unseen = [each for each in unseen if each != shapes]

@@ -56,7 +56,7 @@ def _aligned(rows: list[list[str]], numbers: bool = False) -> list[str]:
 
 def _cost_rows(manifest: Manifest) -> list[list[str]]:
     costs = [bucket.cost for bucket in manifest.buckets]
-    columns = {
+    columns: dict[str, list[int | None]] = {
         "flash B": [cost.flash_bytes for cost in costs],
         "shared B": [cost.shared_bytes for cost in costs],
         "scratch B": [cost.scratch_bytes for cost in costs],

@@ -29,9 +29,10 @@ def main() -> None:
     del sys.path[0]  # This folder, whose modules would hide others of the same names.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    while sys.stdin.buffer.peek(1):
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
         try:
-            reply = _execute(*pickle.load(sys.stdin.buffer))
+            reply = _execute(*pickle.load(requests))
         except Exception as error:
             reply = str(error) or type(error).__name__
         pickle.dump(reply, replies)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from executorch.backends.arm.vgf import VgfCompileSpec
 
+import arm_passes
 from arm_passes import cli
 from arm_passes.buckets import Manifest, UsageError, compile_buckets
 from arm_passes.verification import vgf
@@ -95,3 +96,27 @@ def test_the_installer_names_a_missing_micromamba(tmp_path):
     command = [ROOT / "scripts" / "install_vulkan.sh", tmp_path / "vulkan"]
     result = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert result.returncode == 2 and "micromamba is not on PATH" in result.stderr
+
+
+@pytest.mark.vgf
+def test_nested_and_updated_inputs_and_state():
+    class Stateful(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(4))
+
+        def forward(self, pair, *, gain):
+            self.total.add_(pair["a"].sum(0))
+            return pair["b"].mul_(gain) + self.total, pair["a"].relu()
+
+    length = {0: torch.export.Dim("length", max=9)}
+    report = arm_passes.verify(
+        Stateful().eval(),
+        ({"a": torch.randn(5, 4), "b": torch.randn(5, 4)},),
+        {"gain": 2},
+        dynamic_shapes={"pair": {"a": length, "b": length}, "gain": None},
+        target="vgf",
+        buckets=["pair_a:5x4"],
+        allow_cpu=True,
+    )
+    assert report.ok and len(report.trials) == 2, report
