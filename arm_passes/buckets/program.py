@@ -112,7 +112,7 @@ def compile_buckets(
 def _quantizer(target: BucketTarget, given: Any) -> Any:
     if not target.compile_spec.tosa_spec.support_integer():
         raise UsageError(f"quantizing needs a target with INT, not {target.name}")
-    kind: type = type(given)
+    kind: Any = type(given)
     if issubclass(kind, tools.stock_class("TOSA", "Quantizer")) and corrected_class(kind) is not kind:
         raise UsageError(
             f"the stock quantizer bakes one size into all buckets; use arm_passes.{target.family}Quantizer"
