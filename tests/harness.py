@@ -17,7 +17,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from tosa import Op, TosaGraph
 
 import arm_passes
-from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
+from arm_passes.symbolic.ranges import added_guards, declare_ranges, export_guards, shape_env_of
 
 FLOAT = "TOSA-1.1+FP+shape"
 INT8 = "TOSA-1.1+INT+shape"
@@ -58,8 +58,8 @@ def accepts(program, inputs):
     ]
     equations = [size.node.expr - actual for size, actual in pairs if isinstance(size, torch.SymInt)]
     solutions = sympy.solve(equations, dict=True)
-    guards = shape_env_of(program.graph_module).guards
-    return bool(solutions) and all(guard.expr.subs(solutions[0]) != sympy.false for guard in guards)
+    guards = export_guards(shape_env_of(program.graph_module))
+    return bool(solutions) and all(guard.subs(solutions[0]) != sympy.false for guard in guards)
 
 
 def quantize(program, target, samples, classes=arm_passes):

@@ -100,6 +100,18 @@ DELEGATED = [
 
 # Right at every size, whether or not a part stays on the CPU.
 OTHERS = [
+    _one("mean_rank_five", lambda x: x[None] - x[None].mean(1, True), (2, 3, "h", "w"), HW),
+    _one("pool_after_size", lambda x: F.avg_pool2d(x * x.shape[2] - x.mean(1, True), 2, 1, 1), IMAGE, HW),
+    _layers(
+        "ceil_pool_of_one_parity", lambda: [nn.MaxPool2d(1, 2, ceil_mode=True)], (1, 2, ("h", 3, 2), "w"), HW
+    ),
+    _one(
+        "linear_on_a_size_that_is_constant",
+        lambda x, f: f(F.interpolate(x.sort(1).values, scale_factor=2.0).reshape(-1, x.shape[0])),
+        (2, 3, ("h", 1, 1), ("h", 1, 1)),
+        {"h": (4, 9)},
+        lambda: [nn.Linear(2, 2)],
+    ),
     _layers("instance_norm", lambda: [nn.InstanceNorm2d(3)], IMAGE, HW),
     _layers("global_pool_1d", lambda: [nn.AdaptiveAvgPool1d(1)], (1, 3, "t"), T),
     _one("narrow", lambda x: x.narrow(1, 1, x.shape[1] - 2) * 2.0, SEQ, T),

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.utils import _pytree as pytree
 
 from arm_passes.passes.rewrite import Builder, dtype_of
 from arm_passes.symbolic import NoProducerError
-from arm_passes.symbolic.canonical import erase_dead_sizes, replace_input
+from arm_passes.symbolic.canonical import erase_dead_sizes, is_dynamic, replace_input
 from arm_passes.symbolic.emit import create_after
 from arm_passes.symbolic.ranges import as_symint
 from arm_passes.symbolic.recipes import Call, Solver, Unsolved
@@ -35,6 +36,11 @@ class _Partition:
             for size in filter(_is_number, node.all_input_nodes):
                 value = size.meta["val"]
                 replace_input(node, size, self._emit(self._recipe(value, node), node))
+            # A pass may need any size of any tensor. A size node, though unused, brings its carrier in.
+            for result in pytree.tree_leaves(node.meta.get("val")):
+                for size in getattr(result, "shape", ()):
+                    if is_dynamic(size) and not self.solver.solvable(size.node.expr):
+                        self._emit(self._recipe(size, node), node)
 
     def _recipe(self, value: Any, user: Node) -> Any:
         if not isinstance(value, SYMBOLIC):
@@ -104,4 +110,4 @@ def close_partitions(graph: Graph, tags: set[str], spec: Any, fake_mode: Any) ->
     for tag, nodes in members.items():
         _Partition(tag, nodes, spec, fake_mode).close()
     _restore_order(graph)
-    erase_dead_sizes(graph)
+    erase_dead_sizes(graph, keep=lambda node: node.meta.get(TAG) in tags)

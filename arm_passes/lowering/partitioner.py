@@ -17,7 +17,7 @@ from arm_passes.lowering.pass_list import Pipeline
 from arm_passes.lowering.plan import Plan
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
 from arm_passes.symbolic.guards import no_new_guards
-from arm_passes.symbolic.ranges import declare_ranges, shape_env_of
+from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
 from arm_passes.upstream.arm import take
 from arm_passes.upstream.exir import DeferredTags
 
@@ -33,7 +33,11 @@ class _Corrected(tosa.TOSAPartitioner):
 
     _plan: Plan | None = None
 
-    def _why_no_dynamic(self) -> str | None:
+    def _why_no_dynamic(self, program: ExportedProgram) -> str | None:
+        if shape_env := shape_env_of(program.graph_module):
+            declare_ranges(shape_env, program.range_constraints)
+        if guards := added_guards(shape_env):
+            return f"a step since the export assumed `{guards[0]}`, which the declared ranges do not imply"
         if self.delegation_spec.backend_id != "TOSABackend":
             return "this target runs fixed shapes only; lower one shape bucket for each size that you need"
         if not self.tosa_spec.support_extension("shape"):
@@ -46,7 +50,7 @@ class _Corrected(tosa.TOSAPartitioner):
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
         operators, keeps = super().ops_to_not_decompose(ep)
-        if self._why_no_dynamic() and has_dynamic_shapes(ep.graph):
+        if self._why_no_dynamic(ep) and has_dynamic_shapes(ep.graph):
             # What is bound for the CPU must be decomposed as usual.
             return operators, lambda node: not touches_dynamic(node) and keeps(node)
         kept = None if self._custom_partition_ops else uniformly_kept(ep, operators, keeps)
@@ -54,14 +58,12 @@ class _Corrected(tosa.TOSAPartitioner):
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         driver.install()
-        if shape_env := shape_env_of(exported_program.graph_module):
-            declare_ranges(shape_env, exported_program.range_constraints)
-        plan = Plan(self, exported_program, self._why_no_dynamic())
+        plan = Plan(self, exported_program, self._why_no_dynamic(exported_program))
         worker = copy.copy(self)
         worker._plan, worker.additional_checks = plan, None  # The plan runs them, on the real nodes.
 
         def tag() -> None:
-            with no_new_guards(shape_env):
+            with no_new_guards(shape_env_of(exported_program.graph_module)):
                 super(_Corrected, worker).partition(exported_program)
             self.cpu_operators = plan.cpu_operators()
 
@@ -93,6 +95,11 @@ def _messages(plan: Plan, cpu_operators: tuple[CpuOperator, ...]) -> list[str]:
         messages.append(
             f"No upper bound is declared for {', '.join(unbounded)}. ExecuTorch then plans memory for the "
             "example size only, and operators that need the bound stay on the CPU. Give the Dim a max."
+        )
+    if plan.tags and plan.is_dynamic and (assumed := sizes_left_out(shape_env_of(plan.program.graph_module))):
+        messages.append(
+            f"torch.export assumed `{assumed[0]}`, which leaves sizes out of the declared range. Like the "
+            "exported program, the delegates hold only where it is true, and the runtime does not check it."
         )
     if failed := [each for each in cpu_operators if each.failed_pass]:
         messages.append(

@@ -23,7 +23,7 @@ class DecomposeLinearPass(Correction, _Stock):
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, weight, bias = operands(node).values()
-        *leading, features = shape_of(x)
+        leading, features = shape_of(x)[:-1], shape_of(weight)[-1]
         outputs = math.prod(shape_of(weight)[:-1])
         # The features are the channels, so these permutes cancel against those of the convolution.
         pixels = build.view(x, [1, 1, math.prod(leading), features])

@@ -23,12 +23,12 @@ def _needs_clamp(node: Node) -> bool:
     if user.target != QUANTIZE or not _Stock._is_fuseable_input(node.args[0]):
         return False
     named = operands(user)
-    # A symmetric range ends one step above the dtype's minimum; that step is within the tolerance.
+    # A symmetric range ends one step above the dtype's minimum, which is close enough.
     return named["zero_point"] > max(named["quant_min"], torch.iinfo(named["dtype"]).min + 1)
 
 
 class FuseQuantizedActivationPass(_Stock):
-    """Fuses a ReLU into the quantization that follows it, and keeps it as a clamp where that is not enough."""
+    """Fuses a ReLU into the quantization after it, or keeps it as a clamp where that is not enough."""
 
     def call(self, graph_module: GraphModule) -> Any:
         graph = graph_module.graph

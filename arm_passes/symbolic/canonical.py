@@ -1,5 +1,6 @@
 """One canonical set of size nodes per graph: input-rooted, shared, and none of them dead."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -43,10 +44,10 @@ def replace_input(user: Node, old: Node, new: Any) -> None:
         user.args, user.kwargs = torch.fx.map_arg((user.args, user.kwargs), lambda n: new if n is old else n)
 
 
-def erase_dead_sizes(graph: Graph) -> None:
+def erase_dead_sizes(graph: Graph, keep: Callable[[Node], bool] = lambda node: False) -> None:
     """Erases the size nodes that nothing uses."""
     for node in reversed(graph.nodes):
-        if not node.users and is_size_node(node) and not node.is_impure():
+        if not node.users and is_size_node(node) and not node.is_impure() and not keep(node):
             graph.erase_node(node)
 
 

@@ -69,6 +69,18 @@ def _shifted(recipe: Any, offset: int) -> Any:
     return Call(operator.add if offset > 0 else operator.sub, (recipe, abs(offset)))
 
 
+def _quotient_of_quotient(wanted: Any, known: Any, recipe: Any) -> Call | None:
+    """Undoes torch's folding of ``(n // a + k) // b`` into one reduced ``(n + k * a) // (a * b)``."""
+    scale = sympy.cancel(known.base.as_coeff_Add()[1] / wanted.base.as_coeff_Add()[1])
+    divisor = wanted.divisor * scale / known.divisor
+    if not (scale.is_Integer and scale > 0 and divisor.is_Integer):
+        return None
+    # m // d equals (scale * m + spare) // (scale * d) for each spare below the scale.
+    shifts = ((wanted.base * scale + spare - known.base) / known.divisor for spare in range(scale))
+    shift = next((each for each in map(sympy.expand, shifts) if each.is_Integer), None)
+    return None if shift is None else Call(operator.floordiv, (_shifted(recipe, int(shift)), int(divisor)))
+
+
 class Solver:
     """Knows some expressions, and derives recipes for others from them."""
 
@@ -182,9 +194,6 @@ class Solver:
                 if rest.as_numer_denom()[1] == 1 and self.solvable(rest):
                     return Call(operator.mul, (recipe, self.solve(rest)))
             elif isinstance(expr, FloorDiv) and isinstance(whole, FloorDiv):
-                # torch folds (n // a + k) // b into (n + k * a) // (a * b).
-                shift = (expr.base - whole.base) / whole.divisor
-                divisor = expr.divisor / whole.divisor
-                if shift.is_Integer and divisor.is_Integer:
-                    return Call(operator.floordiv, (_shifted(recipe, int(shift)), int(divisor)))
+                if (found := _quotient_of_quotient(expr, whole, recipe)) is not None:
+                    return found
         return None

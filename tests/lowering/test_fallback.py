@@ -108,6 +108,12 @@ def test_unbounded_dimension(executor):
     harness.assert_matches(executor, lowering, program, module, (torch.randn(1, 3, 101, 20),))
 
 
+def test_sizes_that_export_left_out_get_a_warning(executor):
+    case = _layers("", lambda: [nn.MaxPool2d(1, 2, ceil_mode=True)], (1, 2, ("h", 3, 2), 8), {"h": (6, 18)})
+    with pytest.warns(CpuFallbackWarning, match="leaves sizes out of the declared range"):
+        assert harness.check(executor, case, harness.FLOAT).cpu_targets == []
+
+
 def test_a_tensor_that_may_be_empty_stays_on_the_cpu(executor):
     module = One(lambda x: torch.cat([x * 2.0, x.new_ones(2 * x.shape[0] - 2, 3)]))
     program = torch.export.export(module, (torch.randn(8, 3),), dynamic_shapes=({0: Dim("n", min=1, max=9)},))
@@ -135,6 +141,18 @@ def test_a_users_pass_that_branches_on_a_size_yields_no_delegate(executor):
     assert lowering.delegates == []
     assert shape_env_of(program.graph_module).guards == guards
     harness.assert_matches(executor, lowering, program, module, CASES["conv_same"].inputs(sizes[-1]))
+
+
+def test_a_guard_from_a_transform_pass_yields_no_delegate():
+    def branches(graph_module):
+        bool(next(iter(graph_module.graph.nodes)).meta["val"].shape[1] > 6)
+        return PassResult(graph_module, False)
+
+    partitioner = arm_passes.TOSAPartitioner(TosaCompileSpec(harness.FLOAT))
+    program = harness.prepare(CASES["add"], harness.FLOAT)[0]
+    with pytest.warns(CpuFallbackWarning, match=r"assumed `s\d+ > 6`"):
+        manager = to_edge_transform_and_lower(program, [branches], partitioner=[partitioner])
+    assert "lowered_module" not in str(manager.exported_program().graph)
 
 
 def crash(self, node, build):

@@ -39,6 +39,7 @@ def test_numbers_pass_through_and_other_things_are_refused():
             lambda s, t: [(s - 1) // 2 + 1],
             lambda s, t: [(s - 1) // 2 + 1, (s - 1) // 2 * 4, (s - 1) // 2 // 2 + 1],
         ),
+        (lambda s, t: [3 * s // 2 + 1], lambda s, t: [s // 2, (3 * s // 2 + 2) // 3]),
         (lambda s, t: [s + t], lambda s, t: [s + t, 2 * (s + t) + 3]),
         (lambda s, t: [s + t, t], lambda s, t: [s]),
         (lambda s, t: [s * t], lambda s, t: [4 * s * t]),

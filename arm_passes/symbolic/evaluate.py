@@ -1,0 +1,129 @@
+"""Exact extremes of a size expression over a box of integer ranges.
+
+torch's interval arithmetic cannot tell that ``2 * (s // 2) <= s``. Evaluation can: over the whole range
+where it is small, and otherwise over its first and last period, where a quasi-linear function has
+its extremes.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import sympy
+import torch
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from arm_passes.symbolic.recipes import Call, Solver, Unsolved
+
+MOST_POINTS = 70_000
+_PLAIN: dict[Any, Callable[..., Any]] = {
+    torch.sym_max: max,
+    torch.sym_min: min,
+    torch.sym_float: float,
+    torch.sym_not: operator.not_,
+}
+
+# Each symbol with its sizes in ascending order: a range, or a tuple where some are left out.
+Box = tuple[tuple[sympy.Symbol, Sequence[int]], ...]
+
+
+def compiled(expr: sympy.Basic, symbols: list[sympy.Symbol]) -> Callable[[tuple[int, ...]], Any] | None:
+    """``expr`` as a Python function of a tuple of values for ``symbols``."""
+    solver = Solver()
+    solver.learn((symbol, operator.itemgetter(index)) for index, symbol in enumerate(symbols))
+    try:
+        return _function(solver.solve(expr))
+    except Unsolved:
+        return None
+
+
+def _function(recipe: Any) -> Callable[[tuple[int, ...]], Any]:
+    if isinstance(recipe, operator.itemgetter):
+        return recipe
+    if not isinstance(recipe, Call):
+        return lambda point: recipe
+    target, parts = _PLAIN.get(recipe.target, recipe.target), [_function(arg) for arg in recipe.args]
+    if len(parts) == 2:
+        left, right = parts
+        return lambda point: target(left(point), right(point))
+    return lambda point: target(*(part(point) for part in parts))
+
+
+def _period(expr: Any, symbol: sympy.Symbol) -> int | None:
+    """A step of ``symbol`` along which ``expr`` is linear, if there is one."""
+    if symbol not in expr.free_symbols or expr == symbol:
+        return 1
+    periods = [_period(part, symbol) for part in expr.args]
+    if None in periods:
+        return None
+    period = math.lcm(*periods)  # type: ignore[arg-type]
+    if expr.is_Add or (expr.is_Mul and sum(symbol in part.free_symbols for part in expr.args) == 1):
+        return period
+    if type(expr).__name__ in ("FloorDiv", "CleanDiv", "Mod", "PythonMod") and expr.args[1].is_Integer:
+        return period * abs(int(expr.args[1]))
+    return None
+
+
+def _values(expr: sympy.Basic, box: Box) -> set[Any] | None:
+    """Values of ``expr`` that include its extremes, or None where that would take too long."""
+    axes: list[Any] = []
+    for symbol, sizes in box:
+        period = _period(expr, symbol) if isinstance(sizes, range) else None
+        if period is None or 2 * period >= min(len(sizes), MOST_POINTS):
+            axes.append(sizes)
+        else:
+            axes.append([*sizes[:period], *sizes[-period:]])
+    if math.prod(map(len, axes)) > MOST_POINTS:
+        return None
+    function = compiled(expr, [symbol for symbol, _ in box])
+    try:
+        return set(map(function, itertools.product(*axes))) if function else None
+    except ZeroDivisionError:
+        return None
+
+
+def _without_settled_extremes(expr: Any, box: Box) -> Any:
+    """Replaces each Max or Min whose winner is the same over the whole box."""
+    if not expr.args:
+        return expr
+    parts = [_without_settled_extremes(part, box) for part in expr.args]
+    if type(expr).__name__ in ("Max", "Min"):
+        sign = 1 if type(expr).__name__ == "Max" else -1
+        for part in parts:
+            if all(extremes(sign * (part - other), box)[0] >= 0 for other in parts):
+                return part
+    return expr if parts == list(expr.args) else expr.func(*parts)
+
+
+@lru_cache(maxsize=4096)
+def extremes(expr: Any, box: Box) -> tuple[float, float]:
+    """The least and greatest value of ``expr`` in ``box``, or wider bounds where those are out of reach."""
+    expr = _without_settled_extremes(expr, box)
+    box = tuple(entry for entry in box if entry[0] in expr.free_symbols)
+    if (values := _values(expr, box) or _values(sympy.expand(expr), box)) is not None:
+        return min(values), max(values)
+    interval = bound_sympy(expr, {symbol: ValueRanges(sizes[0], sizes[-1]) for symbol, sizes in box})
+    return float(interval.lower), float(interval.upper)
+
+
+@lru_cache(maxsize=4096)
+def truth(condition: Any, box: Box) -> bool | None:
+    """Whether ``condition`` holds throughout ``box`` or nowhere in it; None if neither is proved."""
+    if condition in (sympy.true, sympy.false):
+        return bool(condition)
+    if isinstance(condition, sympy.And | sympy.Or):
+        answers = {truth(part, box) for part in condition.args}
+        decisive = isinstance(condition, sympy.Or)
+        if decisive in answers or None not in answers:
+            return decisive == (decisive in answers)
+    elif isinstance(condition, sympy.Rel) and isinstance(condition.lhs, sympy.Expr):
+        low, high = extremes(condition.lhs - condition.rhs, box)
+        ends = {bool(condition.func(end, 0)) for end in (low, high)}
+        hits_zero_inside = isinstance(condition, sympy.Eq | sympy.Ne) and low < 0 < high
+        if not hits_zero_inside:
+            return ends.pop() if len(ends) == 1 else None
+    values = _values(condition, box)
+    return bool(values.pop()) if values is not None and len(values) == 1 else None
