@@ -5,7 +5,6 @@ inputs. A delegate takes this path when its nodes carry our partitioner's mark; 
 """
 
 import copy
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -15,11 +14,12 @@ from typing import Any
 from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.pass_base import PassResult
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from arm_passes.lowering.marks import Lowered, is_marked, take_trial_result
 from arm_passes.lowering.observer import Step, observers
 from arm_passes.lowering.pass_list import Pipeline, corrected_passes
+from arm_passes.lowering.provenance import nodes_at_fault
 from arm_passes.symbolic import repair_raw_symints
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes, touches_dynamic
 from arm_passes.symbolic.guards import no_new_guards
@@ -36,14 +36,6 @@ _listings: ContextVar[list[Any]] = ContextVar("listings")
 def is_users_pass(graph_pass: Any) -> bool:
     """Whether a pass comes from neither ExecuTorch nor this package."""
     return (getattr(graph_pass, "__module__", None) or "").split(".")[0] not in ("executorch", "arm_passes")
-
-
-def nodes_at_fault(error: BaseException) -> list[Node]:
-    """The nodes that the code which raised was working on, innermost first."""
-    nodes = [getattr(error, "node", None)]
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        nodes += [frame.f_locals.get(name) for name in ("node", "n")]
-    return [node for node in nodes if isinstance(node, Node)]
 
 
 class _PassRunner:

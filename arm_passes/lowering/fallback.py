@@ -1,12 +1,12 @@
 """What stays on the CPU, and why."""
 
 import operator
-import re
 from dataclasses import dataclass
 
 import torch
 from torch.fx import Node
 
+from arm_passes.lowering.provenance import source_line
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE_OPS, aten_op
 
@@ -32,13 +32,6 @@ def is_operator(node: Node) -> bool:
         return False
     is_delegate = node.target is getattr(torch.ops.higher_order, "executorch_call_delegate", None)
     return not is_delegate and node.target not in (operator.getitem, *QUANTIZE_OPS, *DEQUANTIZE_OPS)
-
-
-def source_line(node: Node) -> str | None:
-    """``file:line`` of the innermost frame outside torch and ExecuTorch that made ``node``."""
-    frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not re.search(r"[/\\](torch|torchao|executorch)[/\\]", frame[0])]
-    return ":".join((own or frames)[-1]) if frames else None
 
 
 def cpu_operator(node: Node, reason: str, failed_pass: str | None = None) -> CpuOperator:

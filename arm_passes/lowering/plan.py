@@ -12,7 +12,7 @@ from arm_passes.lowering.boundaries import TAG, close_partitions
 from arm_passes.lowering.decomposition import decompose_undelegated
 from arm_passes.lowering.fallback import CpuOperator, cpu_operator, is_operator
 from arm_passes.lowering.marks import MARK, Mark, TrialResults
-from arm_passes.lowering.support import why_not_dynamic
+from arm_passes.lowering.support import mistraced_nodes, why_not_dynamic
 from arm_passes.lowering.trial import Failure, failure_of, try_partitions
 from arm_passes.lowering.twin import static_twin
 from arm_passes.passes.quantized_scaling import is_quantized_scaling
@@ -41,16 +41,17 @@ def _kind(node: Node) -> tuple[Any, ...]:
     return node.target, str(describe([node, node.args, list(node.kwargs.items())]))
 
 
-def _constants_for_dynamic_nodes(program: ExportedProgram) -> set[Node]:
+def _constants_for_dynamic_nodes(program: ExportedProgram) -> dict[Node, str]:
     """The operators on weights alone whose results go to dynamic operators."""
-    constant, feeding = set(), set()
+    constant: set[Node] = set()
+    feeding: dict[Node, str] = {}
     user_inputs = set(program.graph_signature.user_inputs)
     for node in program.graph.nodes:
         if node.name not in user_inputs and constant.issuperset(node.all_input_nodes):
             constant.add(node)
     for node in sorted(constant, reverse=True):
         if any(user in feeding or (user.op != "output" and touches_dynamic(user)) for user in node.users):
-            feeding.add(node)
+            feeding[node] = "it only prepares a constant for an operator on the CPU"
     return feeding
 
 
@@ -75,7 +76,7 @@ class _Support(OperatorSupportBase):
 
 
 class Plan:
-    """One program's partitioning. ``tag_module`` is Arm's tagging, which asks ``support`` about each node."""
+    """One program's partitioning. Arm's tagging asks ``support`` about each node."""
 
     def __init__(self, partitioner: Any, program: ExportedProgram, why_no_dynamic: str | None) -> None:
         self.program, self.why_no_dynamic = program, why_no_dynamic
@@ -89,15 +90,17 @@ class Plan:
         self.reasons: dict[Node, str] = {}
         self.tags: dict[str, Any] = {}
         self.results = TrialResults()
-        self.preparing = _constants_for_dynamic_nodes(program) if why_no_dynamic else set()
+        self.ruled_out = _constants_for_dynamic_nodes(program) if why_no_dynamic else {}
+        for module in graph_modules(program.graph_module):
+            self.ruled_out |= mistraced_nodes(module.graph)
 
     def why_declined(self, node: Node) -> str | None:
         """Our reason to keep ``node`` on the CPU, if we have one."""
         if node in self.failed:
             return self.failed[node].reason
-        if node.op == "call_function" and touches_dynamic(node):
-            return self.why_no_dynamic or why_not_dynamic(node)
-        return "it only prepares a constant for an operator on the CPU" if node in self.preparing else None
+        if node in self.ruled_out or node.op != "call_function" or not touches_dynamic(node):
+            return self.ruled_out.get(node)
+        return self.why_no_dynamic or why_not_dynamic(node)
 
     def support(self, stock: OperatorSupportBase, reporter: WhyNoPartitionReporter) -> OperatorSupportBase:
         """Wraps Arm's operator support."""

@@ -12,6 +12,7 @@ from arm_passes.lowering import driver
 from arm_passes.lowering.fallback import is_operator
 from arm_passes.lowering.marks import Lowered, TrialResults, fingerprint, origin_of
 from arm_passes.lowering.observer import Observer, Step, observing
+from arm_passes.lowering.provenance import nodes_at_fault
 from arm_passes.symbolic.guards import GuardError
 from arm_passes.upstream import exir
 from arm_passes.upstream.release import UnsupportedReleaseError
@@ -36,7 +37,7 @@ class _FailedStep(Observer):
 
 def failure_of(error: Exception, pass_name: str | None, everything: list[str]) -> Failure:
     """Blames the operator that was being lowered, or ``everything`` if that cannot be told."""
-    origins = [origin_of(node) for node in driver.nodes_at_fault(error)]
+    origins = [origin_of(node) for node in nodes_at_fault(error)]
     culprit = next(
         (origin for origin in origins if origin and (origin in everything or not everything)), None
     )

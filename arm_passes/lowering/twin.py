@@ -20,7 +20,8 @@ def example_value(size: Any) -> Any:
     """A size at the example inputs; any other value as it is."""
     if not isinstance(size, SYMBOLIC):
         return size
-    node, env = size.node, size.node.shape_env
+    node: Any = size.node
+    env = node.shape_env
     if node.hint is not None:
         return node.hint
     point = {

@@ -5,6 +5,8 @@ Stock would quantize ``1 / n`` or the sum, whose range at the calibration sizes 
 sizes. Any other size that is used as a number becomes a tensor, to be quantized like a constant.
 """
 
+from typing import Any
+
 import torch
 from torch.fx import Node
 
@@ -18,13 +20,13 @@ aten = torch.ops.aten
 # Kept in meta["custom"], the one entry that survives the export after quantization.
 _SCALES_BY_SIZE = "arm_passes_scales_by_size"
 
-_SCALINGS = {aten.mul.Tensor: aten.mul.Scalar, aten.div.Tensor: aten.div.Scalar}
+_SCALINGS: dict[Any, Any] = {aten.mul.Tensor: aten.mul.Scalar, aten.div.Tensor: aten.div.Scalar}
 _TENSOR_FORMS = {
     getattr(getattr(aten, name), overload): getattr(aten, name).Tensor
     for name in ("add", "sub", "mul", "div", "eq", "ge", "gt", "le", "lt", "ne")
     for overload in ("Tensor", "Scalar")
 }
-_ADAPTIVE_POOLS = {aten.adaptive_avg_pool1d.default: 1, aten.adaptive_avg_pool2d.default: 2}
+_ADAPTIVE_POOLS: dict[Any, int] = {aten.adaptive_avg_pool1d.default: 1, aten.adaptive_avg_pool2d.default: 2}
 
 
 def scales_by_size(node: Node) -> bool:

@@ -115,9 +115,11 @@ class LowerQuantizedScalingPass(Rewrite):
         if not is_quantized_scaling(node):
             return None
         x, scale, zero_point, *_ = operands(first_input(node)).values()
-        value = _Quotient(
-            build, build(tosa.RESCALE.default, x, torch.int32, [1.0], zero_point, 0), scale, _magnitude(node)
-        )
+        # RESCALE could take the zero point, but refuses to while x is traced as int32, as after a linear.
+        wide = build(tosa.RESCALE.default, x, torch.int32, [1.0], 0, 0)
+        if zero_point:
+            wide = build(edge.sub.Tensor, wide, build.constant(zero_point, torch.int32, len(shape_of(x))))
+        value = _Quotient(build, wide, scale, _magnitude(node))
         if is_mean(node):
             for axis in reduced_axes(node):
                 value.average(axis)

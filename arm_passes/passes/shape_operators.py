@@ -101,7 +101,7 @@ class _Shapes:
 
     def operand(self, sizes: list[Any]) -> Node:
         """One shape value for a list of ints and size nodes."""
-        parts = []
+        parts: list[Node] = []
         for are_nodes, group in itertools.groupby(sizes, lambda size: isinstance(size, Node)):
             run = list(group)
             parts += map(self._size, run) if are_nodes else [self._constant(run)]

@@ -56,8 +56,8 @@ def windows_of(node: Node) -> dict[int, Window]:
     columns = zip(kernel, *(_per_axis(value, len(kernel)) for value in given), strict=True)
     first_axis = len(shape_of(first_input(node))) - len(kernel)
     return {
-        axis: Window(*column, ceil_mode=named.get("ceil_mode", False))
-        for axis, column in enumerate(columns, first_axis)
+        axis: Window(size, stride, padding, dilation, named.get("ceil_mode", False))
+        for axis, (size, stride, padding, dilation) in enumerate(columns, first_axis)
     }
 
 

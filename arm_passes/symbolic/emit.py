@@ -148,7 +148,8 @@ def materialize_symints(graph: Graph, values: Iterable[Any]) -> list[Any]:
     return results
 
 
-def _query(graph: Graph, target: Callable[..., Any], tensor: Node, *args: int) -> Node:
+def live_query(graph: Graph, target: Callable[..., Any], tensor: Node, *args: int) -> Node:
+    """Asks ``tensor`` for a size, stride or offset, as near to the insertion point as is valid."""
     if not isinstance(value_of(tensor), torch.Tensor | None):
         raise TypeError(f"node '{tensor.name}' is not a tensor")
     point = _InsertionPoint(graph)
@@ -165,14 +166,14 @@ def _query(graph: Graph, target: Callable[..., Any], tensor: Node, *args: int) -
 
 def create_size_node(graph: Graph, tensor: Node, dim: int) -> Node:
     """A live query of ``tensor.size(dim)``."""
-    return _query(graph, SIZE, tensor, dim)
+    return live_query(graph, SIZE, tensor, dim)
 
 
 def create_stride_node(graph: Graph, tensor: Node, dim: int) -> Node:
     """A live query of ``tensor.stride(dim)``."""
-    return _query(graph, STRIDE, tensor, dim)
+    return live_query(graph, STRIDE, tensor, dim)
 
 
 def create_storage_offset_node(graph: Graph, tensor: Node) -> Node:
     """A live query of ``tensor.storage_offset()``."""
-    return _query(graph, STORAGE_OFFSET, tensor)
+    return live_query(graph, STORAGE_OFFSET, tensor)

@@ -111,7 +111,8 @@ def bounds(size: Size) -> tuple[int, int]:
     """The smallest and largest value of ``size``. They may be loose for a non-linear expression."""
     if isinstance(size, int):
         return size, size
-    low, high = extremes(size.node.expr, _box(size.node.expr, size.node.shape_env))
+    node: Any = size.node
+    low, high = extremes(node.expr, _box(node.expr, node.shape_env))
     return int(max(low, -(2**63))), int(min(high, 2**63))
 
 

@@ -10,7 +10,7 @@ from torch.fx.node import map_aggregate
 
 from arm_passes.symbolic import emit
 from arm_passes.symbolic.recipes import Call
-from arm_passes.symbolic.sources import SIZE, STRIDE, SYMBOLIC, layout_facts, size_facts
+from arm_passes.symbolic.sources import SYMBOLIC, layout_facts, size_facts
 
 
 class RawSymInt(NamedTuple):
@@ -93,10 +93,7 @@ def _live_query(node: Node, value: Any, argument_name: str) -> Node | None:
         for tensor in _nearest_first(node):
             for expr, recipe in facts(tensor):
                 if isinstance(recipe, Call) and expr == value.node.expr:
-                    create: Any = {SIZE: emit.create_size_node, STRIDE: emit.create_stride_node}.get(
-                        recipe.target, emit.create_storage_offset_node
-                    )
-                    return create(node.graph, *recipe.args)
+                    return emit.live_query(node.graph, recipe.target, *recipe.args)
     return None
 
 

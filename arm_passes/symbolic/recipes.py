@@ -71,6 +71,8 @@ def _shifted(recipe: Any, offset: int) -> Any:
 
 def _quotient_of_quotient(wanted: Any, known: Any, recipe: Any) -> Call | None:
     """Undoes torch's folding of ``(n // a + k) // b`` into one reduced ``(n + k * a) // (a * b)``."""
+    if not (isinstance(wanted, FloorDiv) and isinstance(known, FloorDiv)):
+        return None
     scale = sympy.cancel(known.base.as_coeff_Add()[1] / wanted.base.as_coeff_Add()[1])
     divisor = wanted.divisor * scale / known.divisor
     if not (scale.is_Integer and scale > 0 and divisor.is_Integer):
@@ -193,7 +195,6 @@ class Solver:
                 rest = expr / whole
                 if rest.as_numer_denom()[1] == 1 and self.solvable(rest):
                     return Call(operator.mul, (recipe, self.solve(rest)))
-            elif isinstance(expr, FloorDiv) and isinstance(whole, FloorDiv):
-                if (found := _quotient_of_quotient(expr, whole, recipe)) is not None:
-                    return found
+            elif (found := _quotient_of_quotient(expr, whole, recipe)) is not None:
+                return found
         return None

@@ -151,6 +151,7 @@ def _data(value: Any) -> Any:
 class _Replay(ExportPass):
     """ExportPass's replay, with the same nodes and names, without its per-node bookkeeping."""
 
+    tracer: Any
     replayed_node: Node
 
     def call_submodule(self, graph_module: GraphModule, inputs: tuple[Any, ...]) -> PassResult:

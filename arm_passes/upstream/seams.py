@@ -1,4 +1,4 @@
-"""The four places where this package enters Arm's backend.
+"""The four places where the corrected pipeline enters Arm's backend.
 
 A compile spec drops keys that it does not know, and the backend id must stay stock because the device
 runtime looks it up. So there is no argument through which to hand over another pass list. These wrappers

@@ -8,8 +8,9 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from arm_passes.lowering.fallback import is_operator
+from arm_passes.lowering.provenance import source_line
 from arm_passes.upstream import tools
-from arm_passes.verification.nodes import all_nodes, operator_name, source_line
+from arm_passes.verification.nodes import all_nodes, operator_name
 from arm_passes.verification.report import CpuEntry
 from arm_passes.verification.targets import Target
 
@@ -68,11 +69,7 @@ def lower(program: ExportedProgram, target: Target, stock: bool) -> Lowered:
             set(),
         )
     left = partitioner.cpu_operators
-    sources = {(node.name, operator_name(node)): source_line(node) for node in filter(is_operator, nodes)}
-    entries = [
-        CpuEntry(each.node, each.operator, each.reason, sources.get((each.node, each.operator), each.source))
-        for each in left
-    ]
+    entries = [CpuEntry(each.node, each.operator, each.reason, each.source) for each in left]
     return Lowered(
         manager, delegates, delegated, entries, {each.failed_pass for each in left if each.failed_pass}
     )

@@ -8,7 +8,8 @@ from torch.export import ExportedProgram
 
 from arm_passes.buckets.sizes import expression, user_placeholders
 from arm_passes.upstream import tools
-from arm_passes.verification.nodes import all_nodes, operator_name, unwrapped
+from arm_passes.upstream.arm import aten_op
+from arm_passes.verification.nodes import all_nodes, operator_name
 
 __all__ = ["changed_ranges", "load", "make_portable", "save"]
 
@@ -45,7 +46,7 @@ def make_portable(program: ExportedProgram) -> None:
                 user.args = fx.map_arg(user.args, lambda each: node.args[0] if each is node else each)  # noqa: B023
             node.graph.erase_node(node)
         else:
-            node.target = unwrapped(node.target)
+            node.target = aten_op(node.target)
     for module in program.graph_module.modules():
         if isinstance(module, fx.GraphModule):
             module.recompile()

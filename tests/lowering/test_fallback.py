@@ -114,6 +114,13 @@ def test_sizes_that_export_left_out_get_a_warning(executor):
         assert harness.check(executor, case, harness.FLOAT).cpu_targets == []
 
 
+def test_a_slice_that_torch_traced_wrongly_for_size_one(executor):
+    case = _one("", lambda x: (x * 2.0)[-2:] + 1.0, ("b", 4), {"b": (1, 5)})
+    lowering = harness.check(executor, case, harness.FLOAT)
+    assert lowering.cpu_targets == ["aten.slice_copy.Tensor", "aten.add.Tensor"]
+    assert "declare a minimum of 2" in reasons(lowering)["aten.add.Tensor"]
+
+
 def test_a_tensor_that_may_be_empty_stays_on_the_cpu(executor):
     module = One(lambda x: torch.cat([x * 2.0, x.new_ones(2 * x.shape[0] - 2, 3)]))
     program = torch.export.export(module, (torch.randn(8, 3),), dynamic_shapes=({0: Dim("n", min=1, max=9)},))

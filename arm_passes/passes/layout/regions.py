@@ -139,7 +139,7 @@ def _move(node: Node, order: Order, fake_mode: Any) -> None:
     args, kwargs = map_arg(arguments, lambda each: _in_layout(build, each, order) if each in inputs else each)
     value = node.meta["val"]
     with node.graph.inserting_before(node):
-        moved = node.graph.call_function(node.target, tuple(args), kwargs)
+        moved = node.graph.create_node(node.op, node.target, tuple(args), kwargs)
     moved.meta = {**node.meta, "val": value.new_empty([value.shape[axis] for axis in order])}
     restored = build(PERMUTE, moved, list(_inverse(order)))
     if SPECIAL_DTYPE in node.meta:

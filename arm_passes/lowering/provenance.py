@@ -1,0 +1,41 @@
+"""Ties a node to the user's source line, and an error to a node."""
+
+import contextlib
+import re
+import traceback
+from pathlib import Path
+
+from torch import fx
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+), in \S+\n?((?![ \t]*File ").*)')
+_LIBRARY = re.compile(
+    r"[/\\](torch|torchao|executorch|arm_passes[/\\](passes|lowering|verification))[/\\]|^<"
+)
+
+
+def _own_source(node: fx.Node) -> str | None:
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    # A model made of torch's layers alone has no line of its own; the layer's is the nearest.
+    own = [frame for frame in frames if not _LIBRARY.search(frame[0])]
+    layers = [frame for frame in frames if re.search(r"torch[/\\]nn[/\\]", frame[0])]
+    if not (own or layers):
+        return None
+    file, line, code = (own or layers)[-1]
+    if not own:
+        file = file[file.rindex("torch") :]
+    with contextlib.suppress(ValueError):
+        file = str(Path(file).relative_to(Path.cwd()))
+    return f"{file}:{line}  {code.strip()}".rstrip()
+
+
+def source_line(node: fx.Node) -> str | None:
+    """The user's line that ``node`` came from. A node that a pass made borrows its neighbour's."""
+    return next(filter(None, map(_own_source, (node, *node.users, *node.all_input_nodes))), None)
+
+
+def nodes_at_fault(error: BaseException) -> list[fx.Node]:
+    """The nodes that the code which raised was working on, likeliest first, going by its variables."""
+    frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)][::-1]
+    named = [variables.get(name) for variables in frames for name in ("node", "n")]
+    others = [value for variables in frames for value in variables.values()]
+    return [each for each in (getattr(error, "node", None), *named, *others) if isinstance(each, fx.Node)]
