@@ -12,7 +12,8 @@ from arm_passes.lowering.boundaries import TAG, close_partitions
 from arm_passes.lowering.decomposition import decompose_undelegated
 from arm_passes.lowering.fallback import CpuOperator, cpu_operator, is_operator
 from arm_passes.lowering.marks import MARK, Mark, TrialResults
-from arm_passes.lowering.support import mistraced_nodes, why_not_dynamic
+from arm_passes.lowering.mistraced import mistraced_nodes
+from arm_passes.lowering.support import why_not_dynamic
 from arm_passes.lowering.trial import Failure, failure_of, try_partitions
 from arm_passes.lowering.twin import static_twin
 from arm_passes.passes.quantized_scaling import is_quantized_scaling
@@ -98,6 +99,8 @@ class Plan:
         """Our reason to keep ``node`` on the CPU, if we have one."""
         if node in self.failed:
             return self.failed[node].reason
+        if node.op == "get_attr":  # A branch goes where its operator goes.
+            return next(filter(None, map(self.why_declined, node.users)), None)
         if node in self.ruled_out or node.op != "call_function" or not touches_dynamic(node):
             return self.ruled_out.get(node)
         return self.why_no_dynamic or why_not_dynamic(node)

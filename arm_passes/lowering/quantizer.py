@@ -54,6 +54,11 @@ class _Corrected(stock.TOSAQuantizer):
     """What the three quantizers add to their stock classes. A static model is left to stock."""
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
+        # ExportedProgram.module() adds this check of the input shapes, and Arm's passes cannot retrace it.
+        for check in model.graph.find_nodes(op="call_module"):
+            if check.target == "_guards_fn":
+                model.graph.erase_node(check)
+                model.recompile()
         if not has_dynamic_shapes(model.graph):
             return super().transform_for_annotation(model)
         # A size query on an intermediate tensor would break the patterns that Arm looks for.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
@@ -17,24 +17,14 @@ from arm_passes.passes.quantized_scaling import is_quantized_scaling, why_it_ove
 from arm_passes.passes.rewrite import first_input, operands, shape_of
 from arm_passes.passes.size_values import FILLS, TENSOR_FORMS
 from arm_passes.passes.windows import windows_of
-from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import always_equal, bounds
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, aten_op, edge
 
 _LONGEST_TABLE = 2**20
-_SIZE_PARAMETERS = {
-    "end",
-    "index",
-    "output_size",
-    "pad",
-    "repeats",
-    "size",
-    "split_size",
-    "split_sizes",
-    "start",
-}
-_SIZE_PARAMETERS |= {"N", "C", "HxW"}  # Group norm's.
+_SIZE_PARAMETERS = {"end", "index", "output_size", "pad", "repeats", "size", "start"}
+_SIZE_PARAMETERS |= {"split_size", "split_sizes", "N", "C", "HxW"}  # The last three are group norm's.
 
 
 def _is_quantized(node: Node) -> bool:
@@ -138,27 +128,3 @@ def why_not_dynamic(node: Node) -> str | None:
     if is_quantized_scaling(node):
         return why_it_overflows(node)
     return _size_as_attribute(node) or _RULES.get(node.target, lambda _: None)(node)
-
-
-def _is_mistraced(node: Node) -> bool:
-    """Whether the traced shape is wrong at size 1, which torch leaves out when it traces."""
-    if node.target not in (edge.slice_copy.Tensor, edge.squeeze_copy.dims) or not touches_dynamic(node):
-        return False
-    x, dims, *limits = operands(node).values()
-    if node.target == edge.squeeze_copy.dims:
-        return any(is_dynamic(size := shape_of(x)[dim]) and bounds(size)[0] == 1 for dim in dims)
-    size = shape_of(x)[dims]
-    if bounds(size)[0] != 1 or is_dynamic(limits) or free_unbacked_symbols(node.meta["val"]):
-        return False
-    return len(range(1)[slice(*limits)]) != bounds(shape_of(node)[dims])[0]
-
-
-def mistraced_nodes(graph: Graph) -> dict[Node, str]:
-    """Each node whose traced shape cannot be trusted over the declared ranges, with the reason."""
-    reasons: dict[Node, str] = {}
-    for node in graph.nodes:
-        if inherited := next(filter(None, map(reasons.get, node.all_input_nodes)), None):
-            reasons[node] = inherited
-        elif _is_mistraced(node):
-            reasons[node] = f"torch traced '{node.name}' as if no size were 1; declare a minimum of 2"
-    return reasons

@@ -80,13 +80,14 @@ def _allowed_by_export(symbol: sympy.Symbol, sizes: range, guards: list[sympy.Ba
     return without_gaps if len(without_gaps) == len(allowed) else allowed
 
 
-def _sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> Sequence[int]:
-    declared = _declared(shape_env)
-    limits = declared.ranges.get(symbol, shape_env.var_to_range[symbol])
+def _declared_sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> range:
+    limits = _declared(shape_env).ranges.get(symbol, shape_env.var_to_range[symbol])
     low, high = int(max(limits.lower, -LARGEST_SIZE)), int(min(limits.upper, LARGEST_SIZE))
-    if symbol in shape_env.backed_var_to_val:
-        low = min(max(low, least), high)
-    key = symbol, range(low, high + 1)
+    return range(min(max(low, least), high) if symbol in shape_env.backed_var_to_val else low, high + 1)
+
+
+def _sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> Sequence[int]:
+    declared, key = _declared(shape_env), (symbol, _declared_sizes(symbol, shape_env, least))
     if key not in declared.allowed:
         declared.allowed[key] = _allowed_by_export(*key, export_guards(shape_env))
     return declared.allowed[key]
@@ -147,6 +148,16 @@ def always_equal(left: Size, right: Size) -> bool:
     ):
         return True
     return bounds(left - right) == (0, 0)
+
+
+def equal_despite_guards(left: Size, right: Size) -> bool:
+    """Whether two sizes agree even at the declared sizes that export's guards leave out."""
+    difference: Any = left - right
+    if isinstance(difference, int):
+        return difference == 0
+    expr, env = difference.node.expr, difference.node.shape_env
+    box = tuple((symbol, _declared_sizes(symbol, env, 1)) for symbol in sorted(expr.free_symbols, key=str))
+    return extremes(expr, box) == (0, 0)
 
 
 def larger(left: Size, right: Size) -> Size:

@@ -53,7 +53,12 @@ class Target:
 
     def _make(self, role: str, stock: bool) -> Any:
         kind = tools.stock_class(self.family, role) if stock else getattr(arm_passes, self.family + role)
-        return kind(self.compile_spec)
+        made = kind(self.compile_spec)
+        if stock and type(made) is not kind:
+            raise UsageError(
+                "--stock needs stock ExecuTorch, and this one has the wiring patch; revert it first"
+            )
+        return made
 
 
 def parse_target(text: str) -> Target:

@@ -109,9 +109,20 @@ def test_unbounded_dimension(executor):
 
 
 def test_sizes_that_export_left_out_get_a_warning(executor):
-    case = _layers("", lambda: [nn.MaxPool2d(1, 2, ceil_mode=True)], (1, 2, ("h", 3, 2), 8), {"h": (6, 18)})
+    case = _one("", lambda x: x.unflatten(1, (2, -1)).sum(1), SEQ, T)
     with pytest.warns(CpuFallbackWarning, match="leaves sizes out of the declared range"):
         assert harness.check(executor, case, harness.FLOAT).cpu_targets == []
+
+
+def test_a_ceil_mode_pool_that_torch_traced_for_odd_sizes_only(executor):
+    layers = [nn.ReLU(), nn.AvgPool2d(1, 2, ceil_mode=True)]
+    case = _layers("", lambda: layers, (1, 2, ("h", 3, 2), 8), {"h": (6, 18)})
+    program, module, _ = harness.prepare(case, harness.FLOAT)
+    with pytest.warns(CpuFallbackWarning):
+        lowering = harness.lower(program, harness.FLOAT)
+    assert "one remainder" in reasons(lowering)["aten.avg_pool2d.default"]
+    for size in (6, 7):
+        harness.assert_matches(executor, lowering, program, module, case.inputs({"h": size}))
 
 
 def test_a_slice_that_torch_traced_wrongly_for_size_one(executor):
