@@ -47,6 +47,12 @@ DELEGATED = [
         T,
     ),
     _one("mean_after_linear", lambda x, f: (x + f(x)).mean(1), SEQ, T, lambda: [nn.Linear(8, 8)], shift=1.0),
+    _layers(
+        "conv_across_torchs_kernel_threshold",
+        lambda: [nn.Conv1d(64, 8, 3, 2), nn.GELU(), nn.Conv1d(8, 4, 3)],
+        (1, 64, "t"),
+        {"t": (16, 500)},
+    ),
     _one("mean_all", lambda x: x.mean(), SEQ, T, shift=1.0),
     _one("mean_two_axes", lambda x: x.mean((2, 3), keepdim=True), (1, 2, "h", "w"), LARGE, shift=1.0),
     _one("var_dynamic_axis", lambda x: x.var(1), SEQ, T),

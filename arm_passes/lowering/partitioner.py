@@ -16,7 +16,7 @@ from arm_passes.lowering.fallback import CpuFallbackWarning, CpuOperator
 from arm_passes.lowering.pass_list import Pipeline
 from arm_passes.lowering.plan import Plan
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
-from arm_passes.symbolic.guards import no_new_guards
+from arm_passes.symbolic.guards import ignore_kernel_choices, no_new_guards
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
 from arm_passes.upstream.arm import take
 from arm_passes.upstream.exir import DeferredTags
@@ -36,6 +36,7 @@ class _Corrected(tosa.TOSAPartitioner):
     def _why_no_dynamic(self, program: ExportedProgram) -> str | None:
         if shape_env := shape_env_of(program.graph_module):
             declare_ranges(shape_env, program.range_constraints)
+            ignore_kernel_choices(shape_env)
         if guards := added_guards(shape_env):
             return f"a step since the export assumed `{guards[0]}`, which the declared ranges do not imply"
         if self.delegation_spec.backend_id != "TOSABackend":

@@ -4,6 +4,7 @@ Branching on a size adds a guard to the shape environment, which the user's prog
 graph that is right only where the guard holds.
 """
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,12 +28,23 @@ class GuardError(RuntimeError):
         self.expr = expr
 
 
+def _is_choosing_a_convolution_kernel() -> bool:
+    frame: Any = sys._getframe()
+    for _ in range(10):
+        if (frame := frame.f_back) is None:
+            break
+        if frame.f_code.co_name == "conv" and frame.f_globals["__name__"] == "torch._subclasses.fake_impls":
+            return True
+    return False
+
+
 class _Evaluator:
     """Stands in for one shape environment's ``evaluate_expr``."""
 
     def __init__(self, shape_env: ShapeEnv) -> None:
         self.shape_env = shape_env
         self.users = 0
+        self.stays = False
 
     def __call__(
         self,
@@ -55,6 +67,8 @@ class _Evaluator:
                     raise GuardError(expr)
             if answer is not None:
                 return sympy.sympify(answer)
+        if self.stays and fallback_value is not None and _is_choosing_a_convolution_kernel():
+            return sympy.sympify(fallback_value if (known := decide(expr, env)) is None else known)
         return ShapeEnv.evaluate_expr(env, expr, hint, fx_node, size_oblivious, fallback_value, **options)
 
 
@@ -74,5 +88,15 @@ def no_new_guards(shape_env: ShapeEnv | None) -> Iterator[None]:
         _forbidden.reset(token)
         with _lock:
             evaluator.users -= 1
-            if not evaluator.users:
+            if not evaluator.users and not evaluator.stays:
                 del shape_env.__dict__["evaluate_expr"]
+
+
+def ignore_kernel_choices(shape_env: ShapeEnv) -> None:
+    """From now on, tracing a convolution adds no guard to ``shape_env`` just to pick a CPU kernel.
+
+    torch asks whether the input has more than 20,480 elements. The answer changes no shape, yet as a guard
+    it would cut the declared range short, and with it the memory that ExecuTorch plans.
+    """
+    with _lock:
+        shape_env.__dict__.setdefault("evaluate_expr", _Evaluator(shape_env)).stays = True

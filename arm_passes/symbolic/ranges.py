@@ -49,7 +49,9 @@ def declare_ranges(shape_env: ShapeEnv, range_constraints: Mapping[Any, Any]) ->
 
 def export_guards(shape_env: ShapeEnv) -> list[sympy.Basic]:
     """What export assumed, in the symbols that the graph ended up with."""
-    return [shape_env.replace(guard.expr) for guard in shape_env.guards[: _declared(shape_env).guard_count]]
+    guards = shape_env.guards[: _declared(shape_env).guard_count]
+    # Which CPU kernel a convolution would use, as to_edge asks, says nothing about the sizes that are valid.
+    return [shape_env.replace(guard.expr) for guard in guards if not str(guard.sloc).endswith(" in conv)")]
 
 
 def sizes_left_out(shape_env: ShapeEnv | None) -> list[sympy.Basic]:
