@@ -8,9 +8,10 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from arm_passes.lowering.boundaries import TAG
-from arm_passes.passes.rewrite import Builder, first_input, operands, shape_of
+from arm_passes.passes.rewrite import Builder, first_input, operands, shape_of, tracing
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream.arm import aten_op, edge
+from arm_passes.upstream.exir import set_graph_module
 
 
 def _float_instance(target: Any) -> Node:
@@ -73,9 +74,13 @@ def _core_pad(node: Node, build: Builder) -> Node:
     return x
 
 
-def decompose_undelegated(graph: Graph, fake_mode: Any) -> None:
+def decompose_undelegated(program: ExportedProgram) -> None:
     """``aten.pad`` was kept whole for the delegate, and has no CPU kernel."""
-    for node in graph.find_nodes(op="call_function", target=edge.pad.default):
-        if TAG not in node.meta:
-            node.replace_all_uses_with(_core_pad(node, Builder(node, fake_mode)))
-            graph.erase_node(node)
+    for module in graph_modules(program.graph_module):
+        pads = module.graph.find_nodes(op="call_function", target=edge.pad.default)
+        for node in [node for node in pads if TAG not in node.meta]:
+            with tracing(module) as fake_mode:
+                node.replace_all_uses_with(_core_pad(node, Builder(node, fake_mode)))
+            module.graph.erase_node(node)
+            module.recompile()
+            set_graph_module(program, program.graph_module)  # A pad may have been an output.

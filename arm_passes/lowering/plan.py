@@ -167,9 +167,7 @@ class Plan:
                 )
                 self.failed.update(dict.fromkeys((*culprits, *alike), failure))
             tag_again()
-        for module in graph_modules(self.program.graph_module):
-            with tracing(module) as fake_mode:
-                decompose_undelegated(module.graph, fake_mode)
+        decompose_undelegated(self.program)
         self._close(self.program)
 
 

@@ -190,6 +190,6 @@ def test_a_pad_that_was_kept_whole_still_gets_a_cpu_kernel(executor, monkeypatch
     monkeypatch.setattr(RewriteDynamicPadPass, "rewrite", crash)
     with pytest.warns(CpuFallbackWarning):
         lowering = harness.check(
-            executor, _one("", lambda x: F.pad(x, (2, 1), mode) * 2.0, SEQ, T), harness.FLOAT
+            executor, _one("", lambda x: F.pad(x * 2.0, (2, 1), mode), SEQ, T), harness.FLOAT
         )
     assert lowering.manager.to_executorch().buffer
