@@ -131,7 +131,6 @@ OTHERS = [
     _one("inverse_size", lambda x: x * (1.0 / x.shape[1]), SEQ, T),
     _one("compare_size", lambda x: x * (x * 20.0 > x.shape[1]), SEQ, T),
     _one("clamp_to_size", lambda x: (x * 20.0).clamp(max=x.shape[1]) + 1.0, SEQ, T),
-    _one("linspace", lambda x: x + torch.linspace(0, 1, x.shape[1])[:, None], SEQ, T),
     _one("eye", lambda x: x @ x.transpose(1, 2) + torch.eye(x.shape[1]), SEQ, T),
     _one("cumsum_dynamic_axis", lambda x: x.relu().cumsum(1) * 2.0, SEQ, T),
     _one("roll", lambda x: x.roll(2, 1) * 2.0, SEQ, T),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from executorch.exir.backend.utils import WhyNoPartitionReporter, tag_constant_data
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -19,7 +20,7 @@ from arm_passes.lowering.twin import static_twin
 from arm_passes.passes.quantized_scaling import is_quantized_scaling
 from arm_passes.passes.rewrite import tracing
 from arm_passes.symbolic import NoProducerError
-from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes, touches_dynamic
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
 
@@ -147,6 +148,21 @@ class Plan:
             module.recompile()
         tag_constant_data(program)
 
+    def _int64_results(self) -> list[Node]:
+        """Arm takes an int64 constant on the assumption that its users are delegated with it."""
+        return [
+            node
+            for _, node in _named_nodes(self.program.graph_module)
+            if node.meta.get(TAG) in self.tags
+            and node.op == "call_function"
+            and node not in self.ruled_out
+            and getattr(node.meta.get("val"), "dtype", None) == torch.int64
+            and not self.spec.support_extension("int64")
+            and any(
+                user.meta.get(TAG) != node.meta.get(TAG) and not is_size_node(user) for user in node.users
+            )
+        ]
+
     def _try(self) -> list[Failure]:
         copy = exir.copy_sharing_weights(self.program)
         try:
@@ -157,7 +173,13 @@ class Plan:
 
     def settle(self, tag_again: Callable[[], Any]) -> None:
         """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""
-        while self.tags and (failures := self._try()):
+        while self.tags:
+            if escaping := self._int64_results():
+                self.ruled_out |= dict.fromkeys(escaping, "TOSA would hand its int64 result back as int32")
+                tag_again()
+                continue
+            if not (failures := self._try()):
+                break
             nodes = dict(_named_nodes(self.program.graph_module))
             for failure in failures:
                 culprits = [nodes[name] for name in failure.origins]
