@@ -14,17 +14,16 @@ from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torch._dynamo.exc import UserError
 from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-from tosa import Op, TosaGraph
 
 import arm_passes
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, export_guards, shape_env_of
+from arm_passes.upstream.flatbuffer import read_blocks
 
 FLOAT = "TOSA-1.1+FP+shape"
 INT8 = "TOSA-1.1+INT+shape"
 STOCK = SimpleNamespace(
     TOSAPartitioner=stock_partitioner.TOSAPartitioner, TOSAQuantizer=stock_quantizer.TOSAQuantizer
 )
-OPERATOR_NAMES = {number: name for name, number in vars(Op.Op).items() if name.isupper()}
 
 
 class NotExportable(Exception):
@@ -118,11 +117,7 @@ class Lowering:
         ]
 
     def operator_counts(self):
-        counts = Counter()
-        for flatbuffer in self.tosa:
-            block = TosaGraph.TosaGraph.GetRootAs(flatbuffer).Regions(0).Blocks(0)
-            counts.update(OPERATOR_NAMES[block.Operators(i).Op()] for i in range(block.OperatorsLength()))
-        return counts
+        return Counter(each.name for tosa in self.tosa for each in read_blocks(tosa)[0].operators)
 
 
 def lower(program, target, classes=arm_passes, **options):

@@ -3,33 +3,23 @@
 import math
 from typing import Any
 
-from tosa.DType import DType
-from tosa.Op import Op
-from tosa.TosaGraph import TosaGraph
-
 from arm_passes.buckets.manifest import Cost
 from arm_passes.buckets.method import Method
+from arm_passes.upstream.flatbuffer import Block, read_blocks
 
 __all__ = ["cost_of", "live_bytes"]
 
-_WIDTHS = {DType.INT16: 2, DType.FP16: 2, DType.BF16: 2, DType.INT32: 4, DType.FP32: 4, DType.INT48: 8}
+_WIDTHS = {"INT16": 2, "FP16": 2, "BF16": 2, "INT32": 4, "FP32": 4, "INT48": 8}
 
 
-def _listed(table: Any, field: str) -> list[Any]:
-    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
-
-
-def _peak(block: Any) -> int:
-    operators = [each for each in _listed(block, "Operators") if each.Op() != Op.CONST]
-    sizes = {
-        tensor.Name(): math.prod(_listed(tensor, "Shape")) * _WIDTHS.get(tensor.Type(), 1)
-        for tensor in _listed(block, "Tensors")
-    }
-    last_use = {name: step for step, each in enumerate(operators) for name in _listed(each, "Inputs")}
-    returned, peak = set(_listed(block, "Outputs")), 0
-    live: set[bytes] = set()
+def _peak(block: Block) -> int:
+    operators = [each for each in block.operators if each.name != "CONST"]
+    sizes = {name: math.prod(shape) * _WIDTHS.get(dtype, 1) for name, (dtype, shape) in block.tensors.items()}
+    last_use = {name: step for step, each in enumerate(operators) for name in each.inputs}
+    returned, peak = set(block.outputs), 0
+    live: set[str] = set()
     for step, operator in enumerate(operators):
-        live.update(name for name in _listed(operator, "Outputs") if name in sizes and name not in returned)
+        live.update(name for name in operator.outputs if name in sizes and name not in returned)
         peak = max(peak, sum(sizes[name] for name in live))
         live = {name for name in live if last_use.get(name, step) > step}
     return peak
@@ -37,8 +27,7 @@ def _peak(block: Any) -> int:
 
 def live_bytes(tosa: bytes) -> int:
     """The most that a static TOSA graph's intermediate tensors take at once, with no operators fused."""
-    regions = _listed(TosaGraph.GetRootAs(tosa), "Regions")
-    return max(_peak(block) for region in regions for block in _listed(region, "Blocks"))
+    return max(map(_peak, read_blocks(tosa)))
 
 
 def cost_of(method: Method, plan: Any, shared_bytes: int) -> Cost:

@@ -1,4 +1,4 @@
-"""The process that runs TOSA. It is started as a script and imports neither torch nor this package.
+"""The process that runs TOSA. It is started as a script and does not import torch.
 
 Requests and replies are pickles on standard input and output. Whatever the native tools print goes
 to standard error, which the parent keeps in a file.
@@ -14,8 +14,10 @@ from pathlib import Path
 
 import numpy as np
 import tosa_reference_model
-from tosa.DType import DType
-from tosa.TosaGraph import TosaGraph
+
+sys.path.insert(0, str(Path(__file__).parents[2]))  # The package, whether or not it is installed.
+
+from arm_passes.upstream.flatbuffer import read_blocks
 
 # The torch dtypes that may feed each TOSA type. The reference model would take any.
 _CARRIERS = {
@@ -28,20 +30,14 @@ _CARRIERS = {
     "BF16": ("bfloat16",),
     "FP32": ("float32",),
 }
-_TYPE_NAMES = {number: name for name, number in vars(DType).items() if name.isupper()}
 
 Signature = list[tuple[str, str, list[int]]]
 
 
 def _signature(tosa: bytes) -> Signature:
     """Name, type and shape of each input; a dynamic size is negative."""
-    block = TosaGraph.GetRootAs(tosa).Regions(0).Blocks(0)
-    tensors = {tensor.Name(): tensor for tensor in map(block.Tensors, range(block.TensorsLength()))}
-    inputs = [tensors[block.Inputs(index)] for index in range(block.InputsLength())]
-    return [
-        (each.Name().decode(), _TYPE_NAMES[each.Type()], [each.Shape(i) for i in range(each.ShapeLength())])
-        for each in inputs
-    ]
+    block = read_blocks(tosa)[0]
+    return [(name, *block.tensors[name]) for name in block.inputs]
 
 
 def _check(signature: Signature, arrays: list[np.ndarray], dtypes: list[str]) -> None:

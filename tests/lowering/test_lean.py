@@ -2,8 +2,8 @@
 
 import pytest
 from torch import nn
-from tosa import TosaGraph
 
+from arm_passes.upstream.flatbuffer import read_blocks
 from tests import corpus, harness
 from tests.corpus import HW, IMAGE, _layers, _one
 
@@ -48,15 +48,12 @@ def test_copies_around_a_window(layer, shape, pads, slices):
 def test_each_size_is_computed_once():
     program = harness.prepare(CASES["resnet_stem_head"], harness.FLOAT)[0]
     (tosa,) = harness.lower(program, harness.FLOAT).tosa
-    block = TosaGraph.TosaGraph.GetRootAs(tosa).Regions(0).Blocks(0)
-    operators = [block.Operators(index) for index in range(block.OperatorsLength())]
+    operators = read_blocks(tosa)[0].operators
     arithmetic = [
-        (name, *(each.Inputs(index) for index in range(each.InputsLength())))
-        for each in operators
-        if (name := harness.OPERATOR_NAMES[each.Op()]).endswith("_SHAPE") and name != "CONST_SHAPE"
+        (each.name, *each.inputs) for each in operators if each.name.endswith("_SHAPE") and each.inputs
     ]
     assert len(set(arithmetic)) == len(arithmetic) > 0
-    assert sum(harness.OPERATOR_NAMES[each.Op()] == "DIM" for each in operators) == 2
+    assert sum(each.name == "DIM" for each in operators) == 2
 
 
 @pytest.mark.parametrize(
