@@ -53,6 +53,12 @@ DELEGATED = [
         (1, 64, "t"),
         {"t": (16, 500)},
     ),
+    _one(
+        "two_views_in_one",
+        lambda x: (x * 2.0).reshape(-1, x.shape[0]).unflatten(0, (2, -1)),
+        ("b", 4, "t"),
+        BT,
+    ),
     _one("mean_all", lambda x: x.mean(), SEQ, T, shift=1.0),
     _one("mean_two_axes", lambda x: x.mean((2, 3), keepdim=True), (1, 2, "h", "w"), LARGE, shift=1.0),
     _one("var_dynamic_axis", lambda x: x.var(1), SEQ, T),

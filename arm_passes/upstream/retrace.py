@@ -21,8 +21,10 @@ from torch.fx.node import map_aggregate
 from torch.fx.proxy import _COPY_META_FIELDS
 
 from arm_passes.symbolic import materialize_symints
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.symbolic.sources import SYMBOLIC
+from arm_passes.upstream.arm import edge
 
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 _INHERITED = ("stack_trace", *_COPY_META_FIELDS)
@@ -92,8 +94,15 @@ def _describe(value: Any) -> Any:
     raise _Uncacheable
 
 
+def _is_explicit_and_symbolic(shape: Any) -> bool:
+    return is_dynamic(shape) and not any(isinstance(size, int) and size < 0 for size in shape)
+
+
 def fake_call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], fake_mode: Any) -> Any:
     """``target(*args, **kwargs)`` on traced values, under ``fake_mode``, which the caller has entered."""
+    if target is edge.view_copy.default and _is_explicit_and_symbolic(args[1]):
+        # torch would work out the view's strides, for which it branches on divisibility. A copy needs none.
+        return args[0].new_empty(args[1])
     results, schema = _results.get(), getattr(target, "_schema", None)
     if results is None or getattr(schema, "is_mutable", False):
         return target(*args, **kwargs)
