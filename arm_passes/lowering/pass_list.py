@@ -49,7 +49,8 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
 ADDED_IF_DYNAMIC: dict[Pipeline, dict[str, tuple[type, ...]]] = {
     Pipeline.ANNOTATION: {
         "ConvertInt64ConstOpsToInt32Pass": (NarrowDynamicConstantsPass,),
-        "DecomposeVarPass": (DecomposeDynamicVariancePass, KeepSizeDependentOpsPass),
+        "DecomposeVarPass": (DecomposeDynamicVariancePass,),
+        "DecomposeMeanDimPass": (KeepSizeDependentOpsPass,),
         "DeduplicateGetAttrPass": (UseScalarOverloadsPass,),
     },
     Pipeline.BACKEND: {
