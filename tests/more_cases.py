@@ -127,6 +127,7 @@ OTHERS = [
     ),
     _layers("instance_norm", lambda: [nn.InstanceNorm2d(3)], IMAGE, HW),
     _layers("global_pool_1d", lambda: [nn.AdaptiveAvgPool1d(1)], (1, 3, "t"), T),
+    _one("topk", lambda x: x.tanh().topk(1)[0] * 2.0, ("t", 8), T),
     _one("narrow", lambda x: x.narrow(1, 1, x.shape[1] - 2) * 2.0, SEQ, T),
     _layers("conv_same_even", lambda: [nn.Conv2d(3, 4, 4, padding="same")], IMAGE, HW, shift=1.5),
     _layers("avgpool_1d", lambda: [nn.AvgPool1d(3, 2, 1)], (1, 3, "t"), T, shift=3.0),

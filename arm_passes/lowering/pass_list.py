@@ -21,6 +21,7 @@ from arm_passes.passes.slice_scatter import DecomposeDynamicSliceScatterPass
 from arm_passes.passes.split import DecomposeDynamicSplitPass
 from arm_passes.passes.variance import DecomposeDynamicVariancePass
 from arm_passes.upstream.arm import ArmPassManager, missing, stock_pass
+from arm_passes.upstream.older_releases import FIRST_VIEW_OR_PAD_PASS
 
 
 class Pipeline(enum.Enum):
@@ -60,7 +61,7 @@ ADDED_IF_DYNAMIC: dict[Pipeline, dict[str, tuple[type, ...]]] = {
         "DecomposeDynamicFullPass": (DecomposeDynamicArangePass,),
         # TOSA operators check dtypes, and a traced int8 value passes for float until the tables are in.
         "RewriteMaxPool2dPass": (RewriteDynamicAvgPoolPass, RewriteDynamicMaxPoolPass),
-        "FuseViewCopyTransformPass": (RewriteDynamicSlicePass, RewriteDynamicPadPass, OptimizeLayoutPass),
+        FIRST_VIEW_OR_PAD_PASS: (RewriteDynamicSlicePass, RewriteDynamicPadPass, OptimizeLayoutPass),
     },
 }
 

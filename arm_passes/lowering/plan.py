@@ -23,6 +23,7 @@ from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes, touches_dynamic
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
+from arm_passes.upstream.older_releases import with_release_needed
 
 
 def _named_nodes(root: GraphModule) -> Iterator[tuple[str, Node]]:
@@ -129,16 +130,15 @@ class Plan:
         self.tags = dict.fromkeys(tags, self.delegation)
         return tags
 
+    def _cpu_operator(self, node: Node) -> CpuOperator:
+        reason = self.reasons.get(node, "it takes or gives float values next to a quantized delegate")
+        if node in self.failed or not self.why_declined(node):
+            reason = with_release_needed(reason, node, self.spec)
+        return cpu_operator(node, reason, self.failed[node].pass_name if node in self.failed else None)
+
     def cpu_operators(self) -> tuple[CpuOperator, ...]:
         """Each operator that is not delegated."""
-        return tuple(
-            cpu_operator(
-                node,
-                self.reasons.get(node, "it takes or gives float values next to a quantized delegate"),
-                self.failed[node].pass_name if node in self.failed else None,
-            )
-            for node in _undelegated(self.program.graph_module)
-        )
+        return tuple(map(self._cpu_operator, _undelegated(self.program.graph_module)))
 
     def _close(self, program: ExportedProgram) -> None:
         for module in graph_modules(program.graph_module) if self.is_dynamic else ():

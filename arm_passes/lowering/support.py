@@ -100,6 +100,7 @@ _RULES: dict[Any, Callable[[Node], str | None]] = {
     edge.max_pool2d_with_indices.default: _max_pool,
     edge.mean.default: _mean,
     edge.mean.dim: _mean,
+    edge.topk.default: lambda _: "Arm's lowering needs a fixed number of rows and columns",
     edge.upsample_bilinear2d.vec: _resize,
     edge.upsample_nearest2d.vec: _resize,
 }

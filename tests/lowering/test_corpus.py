@@ -22,6 +22,8 @@ def expected_on_cpu(case, target):
         return ["aten.sort.default", *(unquantized if quantized else [])]
     if case.name == "relu_into_cat" and quantized and RELEASE < (1, 5):
         return ["aten.convolution.default", "aten.relu.default"]
+    if case.name == "batch_norm" and quantized and RELEASE < (1, 5):
+        return ["aten._native_batch_norm_legit_no_training.default"]
     return []
 
 

@@ -33,6 +33,7 @@ def reasons(lowering):
     [
         ("cumsum_dynamic_axis", "aten.cumsum.default", "as long as its axis"),
         ("clamp_to_size", "aten.clamp.default", "`max` depends on a size"),
+        ("topk", "aten.topk.default", "fixed number of rows"),
         ("data_dependent", "aten.index.Tensor", "depends on the data"),
         ("upsample_fraction", "aten.upsample_nearest2d.vec", "ratio"),
     ],

@@ -1,0 +1,57 @@
+"""What the older supported releases order differently, or cannot lower although a later one can."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from arm_passes.upstream.arm import QUANTIZE, RELEASE, aten_op
+
+aten = torch.ops.aten
+
+# The first of Arm's passes that needs a dynamic slice or pad to be lowered already.
+FIRST_VIEW_OR_PAD_PASS = "FuseViewCopyTransformPass" if RELEASE >= (1, 5) else "RewritePadPass"
+
+
+def _on_booleans(node: Node) -> bool:
+    return node.all_input_nodes[0].meta["val"].dtype == torch.bool
+
+
+def _is_quantized_after_conv(activation: Node) -> bool:
+    source = aten_op(activation.all_input_nodes[0].target)
+    quantized = all(user.target == QUANTIZE for user in activation.users)
+    return quantized and source in (aten.convolution.default, aten.linear.default)
+
+
+def _feeds_such_a_relu(node: Node) -> bool:
+    return any(
+        aten_op(user.target) == aten.relu.default and _is_quantized_after_conv(user) for user in node.users
+    )
+
+
+# By profile: an operator, the first release that lowers it, and a test for the uses that this is true of.
+_Table = dict[Any, tuple[tuple[int, int], Callable[[Node], bool] | None]]
+_FLOAT: _Table = {
+    aten.eq.Tensor: ((1, 6), _on_booleans),
+    aten.isinf.default: ((1, 6), None),
+    aten.isnan.default: ((1, 6), None),
+    aten.prod.dim_int: ((1, 5), None),
+}
+_INTEGER: _Table = {
+    aten._native_batch_norm_legit_no_training.default: ((1, 5), None),
+    aten.convolution.default: ((1, 5), _feeds_such_a_relu),
+    aten.eq.Tensor: ((1, 6), _on_booleans),
+    aten.linear.default: ((1, 5), _feeds_such_a_relu),
+    aten.pow.Tensor_Tensor: ((1, 6), None),
+    aten.relu.default: ((1, 5), _is_quantized_after_conv),
+}
+
+
+def with_release_needed(reason: str, node: Node, spec: Any) -> str:
+    """``reason``, for leaving ``node`` on the CPU, and the later release that lowers it if one is known."""
+    table = _FLOAT if spec.support_float() else _INTEGER
+    release, applies = table.get(aten_op(node.target), (RELEASE, None))
+    if release <= RELEASE or (applies and not applies(node)):
+        return reason
+    return "{}; it needs executorch {}.{} or later".format(reason.rstrip("."), *release)

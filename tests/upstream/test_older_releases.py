@@ -1,0 +1,34 @@
+"""A program is delegated from the release that its reason names, and not before."""
+
+import pytest
+import torch
+from torch import nn
+
+from arm_passes.upstream.arm import RELEASE
+from tests import harness
+from tests.corpus import HW, IMAGE, SEQ, T, _layers, _one
+
+
+def _relu_into_cat(name, layer, shape, ranges):
+    return _one(name, lambda x, f: torch.cat([x, f(x).relu()], 1), shape, ranges, lambda: [layer])
+
+
+_BOOLEANS = _one("equal_booleans", lambda x: torch.where((x > 9) == (x > 8), -x, x), SEQ, T)
+
+FIRST_LOWERED = [
+    ((1, 5), harness.FLOAT, _one("prod", lambda x: x.tanh().prod(-1), SEQ, T)),
+    ((1, 5), harness.INT8, _layers("batch_norm", lambda: [nn.BatchNorm1d(3)], (2, 3, "t"), T)),
+    ((1, 5), harness.INT8, _relu_into_cat("conv_relu", nn.Conv2d(3, 3, 1), IMAGE, HW)),
+    ((1, 5), harness.INT8, _relu_into_cat("linear_relu", nn.Linear(8, 8), SEQ, T)),
+    ((1, 6), harness.FLOAT, _one("finite", lambda x: x.masked_fill(x.isnan() | x.isinf(), 0.0), SEQ, T)),
+    ((1, 6), harness.FLOAT, _BOOLEANS),
+    ((1, 6), harness.INT8, _BOOLEANS),
+    ((1, 6), harness.INT8, _one("power", lambda x: (x.abs() + 1) ** x.tanh(), SEQ, T)),
+]
+
+
+@pytest.mark.parametrize(("release", "target", "case"), FIRST_LOWERED, ids=lambda x: getattr(x, "name", ""))
+def test_the_reason_names_the_release(executor, release, target, case):
+    reasons = [each.reason for each in harness.check(executor, case, target).partitioner.cpu_operators]
+    assert bool(reasons) == (release > RELEASE), reasons
+    assert [each for each in reasons if "needs executorch {}.{}".format(*release) not in each] == []
