@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
 from executorch.exir.backend.utils import WhyNoPartitionReporter, tag_constant_data
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -12,15 +11,16 @@ from torch.fx.passes.operator_support import OperatorSupportBase
 from arm_passes.lowering.boundaries import TAG, close_partitions
 from arm_passes.lowering.decomposition import decompose_undelegated
 from arm_passes.lowering.fallback import CpuOperator, cpu_operator, is_operator
+from arm_passes.lowering.late_checks import late_reasons
 from arm_passes.lowering.marks import MARK, Mark, TrialResults
 from arm_passes.lowering.mistraced import mistraced_nodes
-from arm_passes.lowering.support import why_not_dynamic
+from arm_passes.lowering.support import why_not_at_any_size, why_not_dynamic
 from arm_passes.lowering.trial import Failure, failure_of, try_partitions
 from arm_passes.lowering.twin import static_twin
 from arm_passes.passes.quantized_scaling import is_quantized_scaling
 from arm_passes.passes.rewrite import tracing
 from arm_passes.symbolic import NoProducerError
-from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
 from arm_passes.upstream.older_releases import with_release_needed
@@ -67,9 +67,13 @@ class _Support(OperatorSupportBase):
     def is_node_supported(self, submodules: Any, node: Node) -> bool:
         original = self.plan.originals.get(node, node)
         reason = self.plan.why_declined(original)
+        if reason is None and not is_quantized_scaling(original):
+            try:
+                if not self.stock.is_node_supported(submodules, node):
+                    return False
+            except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+                reason = f"Arm's support check failed on it with {error!r}"
         if reason is None:
-            if not is_quantized_scaling(original) and not self.stock.is_node_supported(submodules, node):
-                return False
             refusing = (c for c in self.plan.user_checks if not c.is_node_supported(submodules, original))
             if (check := next(refusing, None)) is None:
                 return True
@@ -103,9 +107,10 @@ class Plan:
             return self.failed[node].reason
         if node.op == "get_attr":  # A branch goes where its operator goes.
             return next(filter(None, map(self.why_declined, node.users)), None)
-        if node in self.ruled_out or node.op != "call_function" or not touches_dynamic(node):
+        if node in self.ruled_out or node.op != "call_function":
             return self.ruled_out.get(node)
-        return self.why_no_dynamic or why_not_dynamic(node)
+        over_the_range = (self.why_no_dynamic or why_not_dynamic(node)) if touches_dynamic(node) else None
+        return over_the_range or why_not_at_any_size(node)
 
     def support(self, stock: OperatorSupportBase, reporter: WhyNoPartitionReporter) -> OperatorSupportBase:
         """Wraps Arm's operator support."""
@@ -148,21 +153,6 @@ class Plan:
             module.recompile()
         tag_constant_data(program)
 
-    def _int64_results(self) -> list[Node]:
-        """Arm takes an int64 constant on the assumption that its users are delegated with it."""
-        return [
-            node
-            for _, node in _named_nodes(self.program.graph_module)
-            if node.meta.get(TAG) in self.tags
-            and node.op == "call_function"
-            and node not in self.ruled_out
-            and getattr(node.meta.get("val"), "dtype", None) == torch.int64
-            and not self.spec.support_extension("int64")
-            and any(
-                user.meta.get(TAG) != node.meta.get(TAG) and not is_size_node(user) for user in node.users
-            )
-        ]
-
     def _try(self) -> list[Failure]:
         copy = exir.copy_sharing_weights(self.program)
         try:
@@ -174,8 +164,9 @@ class Plan:
     def settle(self, tag_again: Callable[[], Any]) -> None:
         """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""
         while self.tags:
-            if escaping := self._int64_results():
-                self.ruled_out |= dict.fromkeys(escaping, "TOSA would hand its int64 result back as int32")
+            late = dict(late_reasons(self.program, self.tags, self.spec))
+            if late.keys() - self.ruled_out.keys():
+                self.ruled_out |= late
                 tag_again()
                 continue
             if not (failures := self._try()):

@@ -1,4 +1,4 @@
-"""Why an operator that Arm's backend lowers at a fixed size cannot be lowered over a range of sizes.
+"""Why an operator that Arm's support checks accept at a fixed size must stay on the CPU.
 
 These are the cases known beforehand. Any other is found by lowering on trial.
 """
@@ -14,13 +14,14 @@ from torch.utils import _pytree as pytree
 from arm_passes.passes.arange import table_layout
 from arm_passes.passes.mean import reduced_count
 from arm_passes.passes.quantized_scaling import is_quantized_scaling, why_it_overflows
-from arm_passes.passes.rewrite import first_input, operands, shape_of
+from arm_passes.passes.rewrite import dtype_of, first_input, operands, same_shape, shape_of
 from arm_passes.passes.size_values import FILLS, TENSOR_FORMS
 from arm_passes.passes.windows import windows_of
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import always_equal, bounds
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, aten_op, edge
+from arm_passes.upstream.older_releases import WHY_NO_CONVERTING_COPY
 
 _LONGEST_TABLE = 2**20
 _SIZE_PARAMETERS = {"end", "index", "output_size", "pad", "repeats", "size", "start"}
@@ -59,7 +60,7 @@ def _avg_pool(node: Node) -> str | None:
 
 def _adaptive_pool(node: Node) -> str | None:
     if is_dynamic(shape_of(first_input(node))[-2:]):
-        return "its windows depend on a dynamic height or width; only an output of 1 x 1 is lowered"
+        return "its windows depend on a dynamic height or width; only an average to 1 x 1 is lowered"
     return None
 
 
@@ -114,6 +115,17 @@ def _size_as_attribute(node: Node) -> str | None:
         if name != handled and is_dynamic(value) and name not in _SIZE_PARAMETERS:
             return f"its `{name}` depends on a size, and TOSA needs a constant there"
     return None
+
+
+def why_not_at_any_size(node: Node) -> str | None:
+    """The reason to keep a node on the CPU that Arm's backend would lower wrongly at a fixed size too."""
+    if node.target != edge.copy.default:
+        return None
+    source = operands(node)["src"]
+    casts = dtype_of(source) != dtype_of(node)
+    if casts and _is_quantized(node):
+        return "its source has another dtype and is not quantized"
+    return WHY_NO_CONVERTING_COPY if casts or not same_shape(shape_of(source), shape_of(node)) else None
 
 
 def why_not_dynamic(node: Node) -> str | None:

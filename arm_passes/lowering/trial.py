@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 
 from arm_passes.lowering import driver
 from arm_passes.lowering.fallback import is_operator
+from arm_passes.lowering.interface import check_interface
 from arm_passes.lowering.marks import Lowered, TrialResults, fingerprint, origin_of
 from arm_passes.lowering.observer import Observer, Step, observing
 from arm_passes.lowering.provenance import nodes_at_fault
@@ -62,6 +63,7 @@ def try_partitions(
                         partition, delegation.backend_id, delegation.compile_specs
                     )
             tosa, lowered = earlier.pop(key)
+            check_interface(partition, tosa)
             results.lowered[key] = Lowered(tosa, None if delegation.backend_id == "TOSABackend" else lowered)
         except (UnsupportedReleaseError, ImportError, MemoryError, OSError):
             raise

@@ -10,6 +10,7 @@ from executorch.exir.backend.partitioner import PartitionResult
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.upstream.arm import RELEASE, take
 
 _BACKEND_API = "exir.backend.backend_api"
@@ -68,6 +69,9 @@ def adopt(program: ExportedProgram, other: ExportedProgram) -> None:
 
 def extract_partitions(program: ExportedProgram, tags: dict[str, Any]) -> Iterator[ExportedProgram]:
     """Cuts a tagged program up as exir does, which spoils it, and yields each partition's program."""
+    if shape_env := shape_env_of(program.graph_module):
+        # torch 2.13 leaves these behind after exir's own retraces, and then refuses the next one.
+        shape_env.pending_fresh_unbacked_symbols.clear()
     batches: Iterable[Any] = [tags.keys()] if RELEASE >= (1, 6) else tags
     for batch in batches:
         _duplicate_constants(program, batch)

@@ -13,9 +13,17 @@ aten = torch.ops.aten
 # The first of Arm's passes that needs a dynamic slice or pad to be lowered already.
 FIRST_VIEW_OR_PAD_PASS = "FuseViewCopyTransformPass" if RELEASE >= (1, 5) else "RewritePadPass"
 
+WHY_NO_CONVERTING_COPY = (
+    None if RELEASE >= (1, 6) else "its broadcast or cast would be dropped; it needs executorch 1.6 or later"
+)
+
 
 def _on_booleans(node: Node) -> bool:
     return node.all_input_nodes[0].meta["val"].dtype == torch.bool
+
+
+def _omits_stride(pool: Node) -> bool:
+    return len(pool.args) < 3
 
 
 def _is_quantized_after_conv(activation: Node) -> bool:
@@ -36,6 +44,7 @@ _FLOAT: _Table = {
     aten.eq.Tensor: ((1, 6), _on_booleans),
     aten.isinf.default: ((1, 6), None),
     aten.isnan.default: ((1, 6), None),
+    aten.max_pool2d_with_indices.default: ((1, 5), _omits_stride),
     aten.prod.dim_int: ((1, 5), None),
 }
 _INTEGER: _Table = {
@@ -43,6 +52,7 @@ _INTEGER: _Table = {
     aten.convolution.default: ((1, 5), _feeds_such_a_relu),
     aten.eq.Tensor: ((1, 6), _on_booleans),
     aten.linear.default: ((1, 5), _feeds_such_a_relu),
+    aten.max_pool2d_with_indices.default: ((1, 5), _omits_stride),
     aten.pow.Tensor_Tensor: ((1, 6), None),
     aten.relu.default: ((1, 5), _is_quantized_after_conv),
 }

@@ -186,6 +186,13 @@ def test_a_crash_costs_one_operator_only(executor, monkeypatch):
     assert (len(lowering.delegates), lowering.cpu_targets) == (2, ["aten.max_pool2d_with_indices.default"])
 
 
+def test_a_pass_that_changes_a_results_shape_yields_no_delegate(executor, monkeypatch):
+    monkeypatch.setattr(RewriteDynamicPadPass, "rewrite", lambda self, node, build: node.args[0])
+    case = _one("", lambda x: F.pad(x * 2.0, (2, 1)), SEQ, T)
+    with pytest.warns(CpuFallbackWarning, match=r"returns FP32 \[2, -1, 8\], not torch.float32"):
+        assert harness.check(executor, case, harness.FLOAT).cpu_targets == ["aten.constant_pad_nd.default"]
+
+
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
 def test_a_pad_that_was_kept_whole_still_gets_a_cpu_kernel(executor, monkeypatch, mode):
     monkeypatch.setattr(RewriteDynamicPadPass, "rewrite", crash)

@@ -1,0 +1,47 @@
+"""Reasons to decline an operator that show only once the program is tagged and has its real constants."""
+
+from collections.abc import Container, Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from arm_passes.lowering.boundaries import TAG
+from arm_passes.passes.rewrite import operands
+from arm_passes.symbolic.canonical import is_size_node
+from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream.arm import edge
+
+
+def _escapes_as_int64(node: Node) -> bool:
+    """Arm takes an int64 constant on the assumption that its users are delegated with it."""
+    return getattr(node.meta.get("val"), "dtype", None) == torch.int64 and any(
+        user.meta.get(TAG) != node.meta.get(TAG) and not is_size_node(user) for user in node.users
+    )
+
+
+def _has_negative_index(node: Node, program: ExportedProgram) -> bool:
+    """Whether an index is a constant with a negative entry, or a cast or view of one."""
+    if node.target not in (edge.index.Tensor, edge.index_put.default):
+        return False
+    names = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
+    for index in filter(None, operands(node)["indices"]):
+        while len(index.all_input_nodes) == 1:
+            index = index.all_input_nodes[0]
+        name = names.get(index.name) if index.op == "placeholder" else None
+        constant = name and program.state_dict.get(name, program.constants.get(name))
+        if isinstance(constant, torch.Tensor) and bool((constant < 0).any()):
+            return True
+    return False
+
+
+def late_reasons(program: ExportedProgram, tags: Container[str], spec: Any) -> Iterator[tuple[Node, str]]:
+    """Each node with one of the ``tags`` that must stay on the CPU after all, and why."""
+    for node in (node for module in graph_modules(program.graph_module) for node in module.graph.nodes):
+        if node.op != "call_function" or node.meta.get(TAG) not in tags:
+            continue
+        if _escapes_as_int64(node) and not spec.support_extension("int64"):
+            yield node, "TOSA would hand its int64 result back as int32"
+        elif _has_negative_index(node, program):
+            yield node, "an index is negative, and TOSA counts from the start only"
