@@ -34,6 +34,8 @@ def _tokens(name, fn, layers):
 # One delegate and nothing on the CPU, in float and in int8.
 DELEGATED = [
     _one("size_one", lambda x, f: f(x).softmax(1).mean(1), SEQ, ONE_UP, lambda: [nn.Linear(8, 4)]),
+    _layers("conv_reads_only_padding", lambda: [nn.Conv2d(3, 2, 1, 3, 1)], (2, 3, 1, "w"), {"w": (4, 12)}),
+    _layers("conv_may_read_only_padding", lambda: [nn.Conv1d(3, 2, 1, 5, 1)], (2, 3, "t"), {"t": (2, 3)}),
     _one("times_size", lambda x: x * x.shape[1], SEQ, T),
     _one("plus_size", lambda x: x + x.shape[1], SEQ, T),
     _one("size_first", lambda x: x.shape[1] * x, SEQ, T),

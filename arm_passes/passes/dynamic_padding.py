@@ -12,8 +12,16 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.fit import fit
-from arm_passes.passes.rewrite import Builder, Correction, dtype_of, first_input, input_qparams, operands
-from arm_passes.symbolic.ranges import Size, settled
+from arm_passes.passes.rewrite import (
+    Builder,
+    Correction,
+    dtype_of,
+    first_input,
+    input_qparams,
+    operands,
+    shape_of,
+)
+from arm_passes.symbolic.ranges import Size, bounds, settled
 from arm_passes.upstream.arm import stock_pass, tosa
 
 _Stock: Any = stock_pass("InsertDynamicPaddingPass")
@@ -32,6 +40,12 @@ def _split(amount: Size) -> tuple[int, Size]:
     return (amount, 0) if isinstance(amount, int) and amount >= 0 else (0, amount)
 
 
+def _split_axis(size: Size, leading: Size, trailing: Size) -> list[tuple[int, Size]]:
+    # Where the only window lies in the leading padding, a crop on its own would leave an empty tensor.
+    may_vanish = bounds(size + trailing)[0] < 1
+    return [(0, leading) if may_vanish else _split(leading), _split(trailing)]
+
+
 class InsertDynamicPaddingPass(Correction, _Stock):
     """Moves a varying padding out of a TOSA operator, where it is an attribute."""
 
@@ -45,7 +59,8 @@ class InsertDynamicPaddingPass(Correction, _Stock):
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         named = operands(node)
         position = list(named).index("pad")
-        kept, moved = zip(*map(_split, named["pad"]), strict=True)
+        axes = zip(shape_of(first_input(node))[1:-1], named["pad"][::2], named["pad"][1::2], strict=True)
+        kept, moved = zip(*(part for axis in axes for part in _split_axis(*axis)), strict=True)
         if all(isinstance(amount, int) for amount in named["pad"]) and not any(moved):
             return None
         margins = dict(enumerate(zip(moved[::2], moved[1::2], strict=True), 1))

@@ -2,7 +2,7 @@
 -> ``window_op(slice(x, axis, 0, end of the last window))``
 
 Stock slices by a sum of remainders that later passes cannot simplify, and skips ``ceil_mode``. Declined:
-an axis that needs padding at some sizes, which ``InsertDynamicPaddingPass`` fits in one step.
+an axis that needs padding at some sizes, or that is never read. ``InsertDynamicPaddingPass`` fits those.
 """
 
 from typing import Any
@@ -30,7 +30,7 @@ class SizeAdjustInputPass(Correction, _Stock):
             size = shape_of(x)[axis]
             trailing = trailing_of(node, axis)
             lowest, highest = bounds(trailing)
-            if lowest < 0 and highest <= 0:
+            if lowest < 0 and highest <= 0 and bounds(size + trailing)[0] > 0:
                 cropped = build(edge.slice_copy.Tensor, cropped, axis, 0, size + trailing)
         if cropped is x:
             return None
