@@ -16,13 +16,20 @@ from arm_passes.lowering.fallback import CpuFallbackWarning, CpuOperator
 from arm_passes.lowering.pass_list import Pipeline
 from arm_passes.lowering.plan import Plan
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
-from arm_passes.symbolic.guards import ignore_kernel_choices, no_new_guards
+from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
 from arm_passes.upstream.arm import take
 from arm_passes.upstream.exir import DeferredTags
 
 for _hook in ("_tag_module", "_create_operator_support"):
     take("backends.arm.tosa.partitioner", f"TOSAPartitioner.{_hook}")
+
+
+def _hold_ranges(program: ExportedProgram) -> None:
+    """Called from each hook, since the first to see a program differs between releases and flows."""
+    if shape_env := shape_env_of(program.graph_module):
+        declare_ranges(shape_env, program.range_constraints)
+        ignore_shortcuts(shape_env)
 
 
 class _Corrected(tosa.TOSAPartitioner):
@@ -34,10 +41,8 @@ class _Corrected(tosa.TOSAPartitioner):
     _plan: Plan | None = None
 
     def _why_no_dynamic(self, program: ExportedProgram) -> str | None:
-        if shape_env := shape_env_of(program.graph_module):
-            declare_ranges(shape_env, program.range_constraints)
-            ignore_kernel_choices(shape_env)
-        if guards := added_guards(shape_env):
+        _hold_ranges(program)
+        if guards := added_guards(shape_env_of(program.graph_module)):
             return f"a step since the export assumed `{guards[0]}`, which the declared ranges do not imply"
         if self.delegation_spec.backend_id != "TOSABackend":
             return "this target runs fixed shapes only; lower one shape bucket for each size that you need"
@@ -46,6 +51,7 @@ class _Corrected(tosa.TOSAPartitioner):
         return None
 
     def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
+        _hold_ranges(exported_program)
         with driver.correcting(Pipeline.PRE_DECOMPOSITION, exported_program.graph_module):
             return super().transform_for_pre_decomposition(exported_program)
 

@@ -21,6 +21,7 @@ from arm_passes.passes.quantized_scaling import is_quantized_scaling
 from arm_passes.passes.rewrite import tracing
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
 from arm_passes.upstream.older_releases import with_release_needed
@@ -89,7 +90,9 @@ class Plan:
         self.program, self.why_no_dynamic = program, why_no_dynamic
         self.spec, self.delegation = partitioner.tosa_spec, partitioner.delegation_spec
         self.user_checks = list(partitioner.additional_checks or ())
-        self.is_dynamic = any(
+        # A guard can fix a size, and then no node shows that it was ever dynamic.
+        self.is_narrowed = bool(added_guards(shape_env_of(program.graph_module)))
+        self.is_dynamic = self.is_narrowed or any(
             has_dynamic_shapes(module.graph) for module in graph_modules(program.graph_module)
         )
         self.originals: dict[Node, Node] = {}
@@ -109,7 +112,8 @@ class Plan:
             return next(filter(None, map(self.why_declined, node.users)), None)
         if node in self.ruled_out or node.op != "call_function":
             return self.ruled_out.get(node)
-        over_the_range = (self.why_no_dynamic or why_not_dynamic(node)) if touches_dynamic(node) else None
+        varies = self.is_narrowed or touches_dynamic(node)
+        over_the_range = (self.why_no_dynamic or why_not_dynamic(node)) if varies else None
         return over_the_range or why_not_at_any_size(node)
 
     def support(self, stock: OperatorSupportBase, reporter: WhyNoPartitionReporter) -> OperatorSupportBase:

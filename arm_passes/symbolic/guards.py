@@ -19,6 +19,11 @@ from arm_passes.symbolic.ranges import decide
 _forbidden: ContextVar[bool] = ContextVar("guards_forbidden", default=False)
 _lock = threading.Lock()
 
+_SHORTCUTS = {
+    ("torch._subclasses.fake_impls", "conv"),
+    ("torch._functorch._aot_autograd.functional_utils", "has_same_metadata"),
+}
+
 
 class GuardError(RuntimeError):
     """Code asked a question about sizes whose answer differs within the declared ranges."""
@@ -28,12 +33,12 @@ class GuardError(RuntimeError):
         self.expr = expr
 
 
-def _is_choosing_a_convolution_kernel() -> bool:
+def _is_choosing_a_shortcut() -> bool:
     frame: Any = sys._getframe()
     for _ in range(10):
         if (frame := frame.f_back) is None:
             break
-        if frame.f_code.co_name == "conv" and frame.f_globals["__name__"] == "torch._subclasses.fake_impls":
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) in _SHORTCUTS:
             return True
     return False
 
@@ -67,7 +72,7 @@ class _Evaluator:
                     raise GuardError(expr)
             if answer is not None:
                 return sympy.sympify(answer)
-        if self.stays and fallback_value is not None and _is_choosing_a_convolution_kernel():
+        if self.stays and fallback_value is not None and _is_choosing_a_shortcut():
             return sympy.sympify(fallback_value if (known := decide(expr, env)) is None else known)
         return ShapeEnv.evaluate_expr(env, expr, hint, fx_node, size_oblivious, fallback_value, **options)
 
@@ -92,11 +97,12 @@ def no_new_guards(shape_env: ShapeEnv | None) -> Iterator[None]:
                 del shape_env.__dict__["evaluate_expr"]
 
 
-def ignore_kernel_choices(shape_env: ShapeEnv) -> None:
-    """From now on, tracing a convolution adds no guard to ``shape_env`` just to pick a CPU kernel.
+def ignore_shortcuts(shape_env: ShapeEnv) -> None:
+    """From now on, torch adds no guard to ``shape_env`` for two questions whose answers change no result.
 
-    torch asks whether the input has more than 20,480 elements. The answer changes no shape, yet as a guard
-    it would cut the declared range short, and with it the memory that ExecuTorch plans.
+    To pick a CPU kernel, it asks whether a convolution's input has more than 20,480 elements, which would cut
+    the declared range short. Of an output that is a view, it asks whether it has the shape of its base, which
+    for the transpose of a square example would tie the height to the width.
     """
     with _lock:
         shape_env.__dict__.setdefault("evaluate_expr", _Evaluator(shape_env)).stays = True

@@ -181,6 +181,16 @@ def added_guards(shape_env: ShapeEnv | None, since: int | None = None) -> list[s
     """
     if shape_env is None:
         return []
-    guards = shape_env.guards[_declared(shape_env).guard_count if since is None else since :]
-    # torch traces as if no size were 1, whatever the declared minimum.
-    return [guard.expr for guard in guards if not truth(guard.expr, _box(guard.expr, shape_env, least=2))]
+    first = _declared(shape_env).guard_count if since is None else since
+    return [
+        guard.expr
+        for index, guard in enumerate(shape_env.guards[since:], since or 0)
+        # torch traces as if no size were 1, whatever the declared minimum.
+        if _ties_sizes(guard) or (index >= first and not truth(guard.expr, _box(guard.expr, shape_env, 2)))
+    ]
+
+
+def _ties_sizes(guard: Any) -> bool:
+    """Decomposing a program, as ``to_edge`` does before any partitioner sees it, can equate sizes."""
+    is_equality = isinstance(guard.expr, sympy.Eq | sympy.And)
+    return is_equality and str(guard.sloc).endswith(" in has_same_metadata)")

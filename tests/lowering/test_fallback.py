@@ -1,5 +1,7 @@
 """What cannot be lowered stays on the CPU, with a reason, and the program stays right."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,7 +10,7 @@ from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.quantizer import get_symmetric_quantization_config
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.vgf import VgfCompileSpec
-from executorch.exir import to_edge_transform_and_lower
+from executorch.exir import to_edge, to_edge_transform_and_lower
 from executorch.exir.pass_base import ExportPass, PassResult
 from torch import nn
 from torch.export import Dim
@@ -162,16 +164,42 @@ def test_a_users_pass_that_branches_on_a_size_yields_no_delegate(executor):
     harness.assert_matches(executor, lowering, program, module, CASES["conv_same"].inputs(sizes[-1]))
 
 
-def test_a_guard_from_a_transform_pass_yields_no_delegate():
+@pytest.mark.parametrize("ask", [lambda size: size > 6, int], ids=["narrows", "fixes"])
+def test_a_guard_from_a_transform_pass_yields_no_delegate(ask):
     def branches(graph_module):
-        bool(next(iter(graph_module.graph.nodes)).meta["val"].shape[1] > 6)
+        bool(ask(next(iter(graph_module.graph.nodes)).meta["val"].shape[1]))
         return PassResult(graph_module, False)
 
     partitioner = arm_passes.TOSAPartitioner(TosaCompileSpec(harness.FLOAT))
     program = harness.prepare(CASES["add"], harness.FLOAT)[0]
-    with pytest.warns(CpuFallbackWarning, match=r"assumed `s\d+ > 6`"):
+    with pytest.warns(CpuFallbackWarning, match=r"assumed `(s\d+ > 6|Eq\(s\d+, \d+\))`"):
         manager = to_edge_transform_and_lower(program, [branches], partitioner=[partitioner])
     assert "lowered_module" not in str(manager.exported_program().graph)
+
+
+SQUARE = {"h": (4, 12), "w": (4, 10)}
+VIEWS_LIKE_THEIR_BASE = pytest.mark.parametrize(
+    "case",
+    [
+        _one("transpose", lambda x: (x * 2.0).transpose(2, 3), IMAGE, SQUARE),
+        _one("tail", lambda x: (x * 2.0)[-3:], ("b", 2), {"b": (2, 5)}),
+    ],
+    ids=lambda case: case.name,
+)
+
+
+@VIEWS_LIKE_THEIR_BASE
+def test_a_view_with_its_bases_shape_at_the_example_size_stays_dynamic(executor, case):
+    assert harness.check(executor, case, harness.FLOAT).cpu_targets == []
+
+
+@VIEWS_LIKE_THEIR_BASE
+def test_sizes_that_to_edge_has_tied_yield_no_delegate(case):
+    manager = to_edge(harness.prepare(case, harness.FLOAT)[0])
+    ties = torch.__version__ >= "2.15"
+    with pytest.warns(CpuFallbackWarning, match="assumed `Eq") if ties else nullcontext():
+        manager = manager.to_backend(arm_passes.TOSAPartitioner(TosaCompileSpec(harness.FLOAT)))
+    assert ("lowered_module" in str(manager.exported_program().graph)) != ties
 
 
 def crash(self, node, build):

@@ -10,6 +10,14 @@ from tests import harness
 from tests.programs import programs
 
 
+class TiesAwayFromZero(torch.fx.Interpreter):
+    """An int8 average is often exactly half a step. TOSA rounds that outward; in torch, float noise picks."""
+
+    def call_function(self, target, args, kwargs):
+        result = super().call_function(target, args, kwargs)
+        return result * (1 + 1e-4) if "aten.avg_pool" in str(target) else result
+
+
 def check_program(executor, case, target):
     """Returns False if torch cannot export the program with a dynamic shape."""
     try:
@@ -20,9 +28,10 @@ def check_program(executor, case, target):
         warnings.filterwarnings("error", "Raw Sym")
         lowering = harness.lower(program, target)
     assert [each for each in lowering.partitioner.cpu_operators if each.failed_pass] == []
+    reference = TiesAwayFromZero(module).run if target == harness.INT8 else module
     for inputs in map(case.inputs, sizes):
         try:
-            harness.assert_matches(executor, lowering, program, module, inputs)
+            harness.assert_matches(executor, lowering, program, reference, inputs)
         except AssertionError:
             if target != harness.INT8:
                 raise
