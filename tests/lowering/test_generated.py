@@ -28,7 +28,8 @@ def check_program(executor, case, target):
         warnings.filterwarnings("error", "Raw Sym")
         lowering = harness.lower(program, target)
     assert [each for each in lowering.partitioner.cpu_operators if each.failed_pass] == []
-    reference = TiesAwayFromZero(module).run if target == harness.INT8 else module
+    pools_in_tosa = target == harness.INT8 and "aten.avg_pool2d.default" not in lowering.cpu_targets
+    reference = TiesAwayFromZero(module).run if pools_in_tosa else module
     for inputs in map(case.inputs, sizes):
         try:
             harness.assert_matches(executor, lowering, program, reference, inputs)
