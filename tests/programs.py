@@ -174,4 +174,8 @@ def programs(draw):
             lines, shapes = [*lines, line], extended
         if len(lines) == length:
             break
+    try:
+        Program(lines)(*blank.inputs({name: low for name, (low, _) in ranges.items()}))
+    except IndexError:  # It indexes past a batch of one.
+        ranges["b"] = (2, ranges["b"][1])
     return Case(f"{lines} on {shape} in {ranges} + {shift}", lambda: Program(lines), (shape,), ranges, shift)
