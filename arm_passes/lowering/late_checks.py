@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from arm_passes.lowering.boundaries import TAG
+from arm_passes.passes.constants import constant_data
 from arm_passes.passes.rewrite import operands
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.symbolic.raw import graph_modules
@@ -25,12 +26,10 @@ def _has_negative_index(node: Node, program: ExportedProgram) -> bool:
     """Whether an index is a constant with a negative entry, or a cast or view of one."""
     if node.target not in (edge.index.Tensor, edge.index_put.default):
         return False
-    names = {spec.arg.name: spec.target for spec in program.graph_signature.input_specs}
     for index in filter(None, operands(node)["indices"]):
         while len(index.all_input_nodes) == 1:
             index = index.all_input_nodes[0]
-        name = names.get(index.name) if index.op == "placeholder" else None
-        constant = name and program.state_dict.get(name, program.constants.get(name))
+        constant = constant_data(program, index, mutable_too=True)
         if isinstance(constant, torch.Tensor) and bool((constant < 0).any()):
             return True
     return False

@@ -62,8 +62,8 @@ def try_partitions(
                     earlier[key] = driver.lower_to_tosa(
                         partition, delegation.backend_id, delegation.compile_specs
                     )
+                check_interface(partition, earlier[key].tosa)
             tosa, lowered = earlier.pop(key)
-            check_interface(partition, tosa)
             results.lowered[key] = Lowered(tosa, None if delegation.backend_id == "TOSABackend" else lowered)
         except (UnsupportedReleaseError, ImportError, MemoryError, OSError):
             raise

@@ -12,13 +12,18 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 
-def constant_data(program: ExportedProgram, node: Node) -> Any:
-    """The tensor behind a parameter, buffer or constant input; None for any other node."""
+def constant_data(program: ExportedProgram, node: Node, *, mutable_too: bool = False) -> Any:
+    """The tensor behind a parameter, buffer or constant input; None for any other node.
+
+    A buffer that the program updates counts only with ``mutable_too``, and gives its first value.
+    """
     if node.op != "placeholder":
         return None
     signature = program.graph_signature
     spec = next((spec for spec in signature.input_specs if spec.arg.name == node.name), None)
-    if spec is None or spec.target is None or spec.target in signature.buffers_to_mutate.values():
+    if spec is None or spec.target is None:
+        return None
+    if not mutable_too and spec.target in signature.buffers_to_mutate.values():
         return None
     return program.state_dict.get(spec.target, program.constants.get(spec.target))
 

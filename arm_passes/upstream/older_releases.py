@@ -40,19 +40,19 @@ def _feeds_such_a_relu(node: Node) -> bool:
 
 # By profile: an operator, the first release that lowers it, and a test for the uses that this is true of.
 _Table = dict[Any, tuple[tuple[int, int], Callable[[Node], bool] | None]]
-_FLOAT: _Table = {
+_EITHER: _Table = {
     aten.eq.Tensor: ((1, 6), _on_booleans),
+    aten.max_pool2d_with_indices.default: ((1, 5), _omits_stride),
+}
+_FLOAT: _Table = _EITHER | {
     aten.isinf.default: ((1, 6), None),
     aten.isnan.default: ((1, 6), None),
-    aten.max_pool2d_with_indices.default: ((1, 5), _omits_stride),
     aten.prod.dim_int: ((1, 5), None),
 }
-_INTEGER: _Table = {
+_INTEGER: _Table = _EITHER | {
     aten._native_batch_norm_legit_no_training.default: ((1, 5), None),
     aten.convolution.default: ((1, 5), _feeds_such_a_relu),
-    aten.eq.Tensor: ((1, 6), _on_booleans),
     aten.linear.default: ((1, 5), _feeds_such_a_relu),
-    aten.max_pool2d_with_indices.default: ((1, 5), _omits_stride),
     aten.pow.Tensor_Tensor: ((1, 6), None),
     aten.relu.default: ((1, 5), _is_quantized_after_conv),
 }

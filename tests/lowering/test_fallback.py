@@ -164,15 +164,19 @@ def test_a_users_pass_that_branches_on_a_size_yields_no_delegate(executor):
     harness.assert_matches(executor, lowering, program, module, CASES["conv_same"].inputs(sizes[-1]))
 
 
-@pytest.mark.parametrize("ask", [lambda size: size > 6, int], ids=["narrows", "fixes"])
-def test_a_guard_from_a_transform_pass_yields_no_delegate(ask):
+@pytest.mark.parametrize(
+    ("ask", "guard"),
+    [(lambda size: size > 6, r"s\d+ > 6"), (int, r"Eq\(s\d+, \d+\)")],
+    ids=["narrows", "fixes"],
+)
+def test_a_guard_from_a_transform_pass_yields_no_delegate(ask, guard):
     def branches(graph_module):
         bool(ask(next(iter(graph_module.graph.nodes)).meta["val"].shape[1]))
         return PassResult(graph_module, False)
 
     partitioner = arm_passes.TOSAPartitioner(TosaCompileSpec(harness.FLOAT))
     program = harness.prepare(CASES["add"], harness.FLOAT)[0]
-    with pytest.warns(CpuFallbackWarning, match=r"assumed `(s\d+ > 6|Eq\(s\d+, \d+\))`"):
+    with pytest.warns(CpuFallbackWarning, match=f"assumed `{guard}`"):
         manager = to_edge_transform_and_lower(program, [branches], partitioner=[partitioner])
     assert "lowered_module" not in str(manager.exported_program().graph)
 
