@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from arm_passes.lowering.drop_in import corrected_class
     from arm_passes.lowering.fallback import CpuFallbackWarning, CpuOperator
+    from arm_passes.lowering.faults import InternalErrorWarning
     from arm_passes.lowering.partitioner import EthosUPartitioner, TOSAPartitioner, VgfPartitioner
     from arm_passes.lowering.pass_list import pass_list
     from arm_passes.lowering.quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
@@ -22,6 +23,7 @@ _HOMES = {
     "CpuOperator": "lowering.fallback",
     "EthosUPartitioner": "lowering.partitioner",
     "EthosUQuantizer": "lowering.quantizer",
+    "InternalErrorWarning": "lowering.faults",
     "Report": "verification.report",
     "TOSAPartitioner": "lowering.partitioner",
     "TOSAQuantizer": "lowering.quantizer",
@@ -37,6 +39,7 @@ __all__ = [
     "CpuOperator",
     "EthosUPartitioner",
     "EthosUQuantizer",
+    "InternalErrorWarning",
     "Report",
     "TOSAPartitioner",
     "TOSAQuantizer",

@@ -1,3 +1,5 @@
+from collections import defaultdict
+
 import pytest
 import torch
 
@@ -8,10 +10,29 @@ torch.set_num_threads(1)
 
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=15, help="how many generated programs to check")
-    parser.addoption("--programs-seed", type=int, default=0, help="the seed for the generated programs")
+    parser.addoption("--programs-seed", type=int, default=0, help="the number of the first generated program")
+    parser.addoption("--samples", type=int, default=2, help="how many of each operator's samples to check")
 
 
 @pytest.fixture(scope="session")
 def executor():
     with Executor() as shared:
         yield shared
+
+
+@pytest.fixture
+def tally(record_property):
+    """Counts an outcome of a sweep, for the summary."""
+    return lambda outcome, detail="": record_property("tally", [outcome, detail])
+
+
+def pytest_terminal_summary(terminalreporter):
+    outcomes = defaultdict(list)
+    for report in terminalreporter.getreports("passed"):
+        for outcome, detail in (value for key, value in report.user_properties if key == "tally"):
+            name, _, target = report.nodeid.partition("[")[2].rstrip("]").rpartition("-")
+            outcomes[target, outcome].append(f"{name} ({detail})" if detail else name)
+    for (target, outcome), names in sorted(outcomes.items()):
+        terminalreporter.write_line(f"{target:6}{len(names):5}  {outcome}")
+        if terminalreporter.verbosity >= 0:
+            terminalreporter.write_line(f"{'':13}{', '.join(dict.fromkeys(names))}")

@@ -1,11 +1,11 @@
 """Exports, quantizes, lowers and runs a case, through our classes or through stock's."""
 
+import copy
 import operator
 from collections import Counter
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-import sympy
 import torch
 from executorch.backends.arm import quantizer as stock_quantizer
 from executorch.backends.arm.tosa import partitioner as stock_partitioner
@@ -16,11 +16,14 @@ from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import arm_passes
-from arm_passes.symbolic.ranges import added_guards, declare_ranges, export_guards, shape_env_of
+from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
 from arm_passes.upstream.flatbuffer import read_blocks
+from arm_passes.verification.stepwise import run_in_step
+from tests import references
 
 FLOAT = "TOSA-1.1+FP+shape"
 INT8 = "TOSA-1.1+INT+shape"
+LEAST_SQNR = 15  # dB. Eight bits give 30 to 45, less where rounding flips a comparison.
 STOCK = SimpleNamespace(
     TOSAPartitioner=stock_partitioner.TOSAPartitioner, TOSAQuantizer=stock_quantizer.TOSAQuantizer
 )
@@ -46,32 +49,37 @@ def export(case, module, static=False):
 
 
 def accepts(program, inputs):
-    """Whether ``inputs`` meet the guards that export recorded."""
-    values = (
-        node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs
-    )
-    pairs = [
-        pair
-        for value, x in zip(values, inputs, strict=True)
-        for pair in zip(value.shape, x.shape, strict=True)
-    ]
-    equations = [size.node.expr - actual for size, actual in pairs if isinstance(size, torch.SymInt)]
-    solutions = sympy.solve(equations, dict=True)
-    guards = export_guards(shape_env_of(program.graph_module))
-    return bool(solutions) and all(guard.subs(solutions[0]) != sympy.false for guard in guards)
+    """Whether ``inputs`` pass torch's own check of what export assumed, apart from "no size is 1"."""
+    check = getattr(program.module(), "_guards_fn", None)
+    try:
+        if check:
+            check(*inputs)
+    except AssertionError as error:
+        return str(error).endswith(("!= 1", ">= 2"))
+    return True
 
 
-def quantize(program, target, samples, classes=arm_passes):
+def quantize(program, target, samples, classes=arm_passes, original=None, least_sqnr=LEAST_SQNR):
+    """The converted model, once it and the prepared one are shown to compute what the float model does."""
+    original = copy.deepcopy(original or program.module(check_guards=False))
     quantizer = classes.TOSAQuantizer(TosaCompileSpec(target))
     quantizer.set_global(stock_quantizer.get_symmetric_quantization_config())
     prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
-    for sample in samples:
-        prepared(*sample)
-    return convert_pt2e(prepared)
+    expected = references.run_in_turn(original, samples)
+    references.assert_prepared(prepared, samples, expected)
+    converted = convert_pt2e(prepared)
+    references.assert_same_state(converted, original)
+    if least_sqnr is not None:
+        sqnr = references.sqnr(references.run_in_turn(converted, samples), expected)
+        assert sqnr >= least_sqnr, f"the converted model is {sqnr:.1f} dB from the float one"
+    return converted
 
 
-def prepare(case, target, classes=arm_passes, static=False):
-    """The program to lower, the module that it must match, and the sizes to try."""
+def prepare(case, target, classes=arm_passes, static=False, narrowed=False, least_sqnr=LEAST_SQNR):
+    """The program to lower, the module that it must match, and the sizes to try.
+
+    Only if ``narrowed`` may export leave some of the case's sizes out.
+    """
     torch.manual_seed(0)
     module = case.build().eval()
     sizes = [case.example_sizes()] if static else case.trial_sizes()
@@ -79,11 +87,13 @@ def prepare(case, target, classes=arm_passes, static=False):
         program = export(case, module, static)
     except Exception as error:
         raise NotExportable from error
+    left_out = [each for each in sizes if not accepts(program, case.inputs(each))]
+    assert narrowed or not left_out, f"export leaves out {left_out}"
+    sizes = [each for each in sizes if each not in left_out]
     if "INT" in target:
-        module = quantize(program, target, [case.inputs(each) for each in sizes], classes)
+        module = quantize(program, target, [case.inputs(each) for each in sizes], classes, module, least_sqnr)
         program = export(case, module, static)
-    if not static and shape_env_of(program.graph_module).guards:
-        sizes = [each for each in sizes if accepts(program, case.inputs(each))]
+        assert all(accepts(program, case.inputs(each)) for each in sizes), "quantizing narrowed the range"
     return program, module, sizes
 
 
@@ -128,30 +138,39 @@ def lower(program, target, classes=arm_passes, **options):
     )
 
 
-def tolerances(program):
-    """For each output: 3 steps if it is quantized, otherwise 1e-3."""
-    outputs = program.graph.output_node().args[0]
-    return [3.001 * node.args[1] if "dequantize_per" in str(node.target) else 1e-3 for node in outputs]
+def assert_matches(executor, lowering, program, module, inputs, state=None, in_step=False):
+    """One call of the lowered program against ``module``, both from ``state``, which it advances.
 
-
-def assert_matches(executor, lowering, program, module, inputs):
-    with torch.no_grad():
-        expected = pytree.tree_leaves(module(*inputs))
-    actual = executor.run(lowering.program, inputs)
+    With ``in_step``, each quantized operator of ``module`` is given the TOSA's own inputs.
+    """
+    state, inner = {} if state is None else state, [] if in_step else None
+    before = dict(state)
+    actual = executor.run(lowering.program, references.copies(inputs), state=state, inner=inner)
+    with references.starting_from(module, before) as due:
+        operands = references.copies(inputs)
+        expected = pytree.tree_leaves(run_in_step(module, operands, inner) if in_step else module(*operands))
     shapes = [tuple(each.shape) for each in inputs]
-    for got, wanted, tolerance in zip(actual, expected, tolerances(program), strict=True):
-        rtol = 1e-5 if tolerance == 1e-3 else 0  # Sums that reach thousands round in float32.
-        torch.testing.assert_close(got, wanted, atol=tolerance, rtol=rtol, msg=lambda m: f"at {shapes}: {m}")
+    for got, wanted, step in zip(actual, expected, references.output_steps(program), strict=True):
+        references.assert_close(got, wanted, step, f"at {shapes}")
+    for name, value in state.items():
+        references.assert_close(value, due[name], references.state_step(program, name), f"{name} at {shapes}")
 
 
-def check(executor, case, target, classes=arm_passes, static=False):
-    """Lowers once, and asserts that the result matches at every trial size and that no guard was added."""
-    program, module, sizes = prepare(case, target, classes, static)
+def lower_checked(program, target, classes=arm_passes):
+    """Lowers, and asserts that no guard was added."""
     shape_env = shape_env_of(program.graph_module)
     declare_ranges(shape_env, program.range_constraints)
     guards = len(shape_env.guards)
     lowering = lower(program, target, classes)
     assert added_guards(shape_env, guards) == []
+    return lowering
+
+
+def check(executor, case, target, classes=arm_passes, static=False, delegated=True, **options):
+    """Lowers once, and calls one instance at every trial size. Something must be delegated, or nothing."""
+    program, module, sizes = prepare(case, target, classes, static, **options)
+    lowering, state = lower_checked(program, target, classes), {}
+    assert bool(lowering.delegates) == delegated, lowering.partitioner.cpu_operators
     for each in sizes:
-        assert_matches(executor, lowering, program, module, case.inputs(each))
+        assert_matches(executor, lowering, program, module, case.inputs(each), state)
     return lowering

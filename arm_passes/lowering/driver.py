@@ -5,7 +5,7 @@ inputs. A delegate takes this path when its nodes carry our partitioner's mark; 
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -16,17 +16,19 @@ from executorch.exir.pass_base import PassResult
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from arm_passes.lowering.marks import Lowered, is_marked, take_trial_result
+from arm_passes.lowering.faults import is_our_bug, warn_of_bug
+from arm_passes.lowering.marks import Lowered, is_marked, settle_marked, take_trial_result
 from arm_passes.lowering.observer import Step, observers
 from arm_passes.lowering.pass_list import Pipeline, corrected_passes
-from arm_passes.lowering.provenance import nodes_at_fault
+from arm_passes.lowering.provenance import named_nodes, nodes_at_fault
 from arm_passes.symbolic import repair_raw_symints
-from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir, retrace, seams
 from arm_passes.upstream.arm import missing
+from arm_passes.upstream.release import UnsupportedReleaseError
 
 _pipeline: ContextVar[Pipeline | None] = ContextVar("pipeline", default=None)
 _stop_at_tosa: ContextVar[bool] = ContextVar("stop_at_tosa", default=False)
@@ -42,9 +44,10 @@ class _PassRunner:
     """Stands in the pass list for one pass."""
 
     def __init__(
-        self, graph_pass: Any, program: ExportedProgram | None, correcting: bool, dynamic: bool
+        self, graph_pass: Any, program: ExportedProgram | None, dynamic: bool, checkpoint: list[GraphModule]
     ) -> None:
-        self.graph_pass, self.correcting, self.dynamic = graph_pass, correcting, dynamic
+        self.graph_pass, self.correcting, self.dynamic = graph_pass, _pipeline.get() is not None, dynamic
+        self.checkpoint = checkpoint  # Shared by a list's passes: a copy of the graph, unless it has changed.
         self.__name__ = _name_of(graph_pass)
         self.exported_program = program  # Arm's pass manager points this at the copy that it works on.
 
@@ -71,29 +74,41 @@ class _PassRunner:
         return PassResult(step.graph_module, step.modified)
 
     def _run_around_faults(self, graph_module: GraphModule) -> PassResult | None:
-        """Before partitioning, a stock pass leaves alone each dynamic operator that it cannot decompose.
+        """Before partitioning, a pass leaves alone each operator that it fails on, or else the whole graph.
 
-        The model stays right. If the backend cannot lower that operator either, the partitioner says so.
+        It starts again from a copy, since it may have been halfway through an edit. If the backend cannot
+        lower that operator either, the partitioner says so.
         """
-        contains = self.correcting and self.dynamic and _pipeline.get() is not Pipeline.BACKEND
-        result, hidden = None, False
-        try:
-            while True:
-                try:
-                    result = self._run(graph_module)
-                    return result
-                except Exception as error:
-                    if not contains or is_users_pass(self.graph_pass):
-                        raise
-                    graphs = [module.graph for module in graph_modules(graph_module)]
-                    suspects = (each for each in nodes_at_fault(error) if not is_size_node(each))
-                    node = next((each for each in suspects if each.graph in graphs), None)
-                    if node is None or not touches_dynamic(node) or not retrace.hide(node):
-                        raise
-                    hidden = True
-        finally:
-            if hidden:
-                retrace.reveal(result.graph_module if result else graph_module)
+        if not self.correcting or _pipeline.get() is Pipeline.BACKEND or is_users_pass(self.graph_pass):
+            self.checkpoint.clear()
+            return self._run(graph_module)
+        if not self.checkpoint:
+            self.checkpoint.append(retrace.copy_of(graph_module))
+        (before,), hidden = self.checkpoint, set()
+        while True:
+            try:
+                result = self._run(graph_module)
+                break
+            except (UnsupportedReleaseError, MemoryError):
+                raise
+            except Exception as error:
+                if is_our_bug(error, self.graph_pass):
+                    warn_of_bug(error, self.__name__)
+                names = {node: name for name, node in named_nodes(graph_module)}
+                suspects = (names.get(each) for each in nodes_at_fault(error) if not is_size_node(each))
+                culprit, graph_module = next(filter(None, suspects), None), retrace.copy_of(before)
+                nodes = dict(named_nodes(graph_module))
+                if culprit in hidden or culprit not in nodes or not retrace.hide(nodes[culprit]):
+                    return PassResult(graph_module, True)
+                for name in hidden:
+                    retrace.hide(nodes[name])
+                hidden.add(culprit)
+        if hidden:
+            result = PassResult(result.graph_module if result else graph_module, True)
+            retrace.reveal(result.graph_module)
+        if result is None or result.modified:
+            self.checkpoint.clear()
+        return result
 
     def _run(self, graph_module: GraphModule) -> PassResult | None:
         graph_pass = self.graph_pass
@@ -120,6 +135,18 @@ def _runner_class(name: str) -> type[_PassRunner]:
     return type(name, (_PassRunner,), {})
 
 
+def _runners(passes: list[Any], program: ExportedProgram | None, dynamic: bool) -> list[_PassRunner]:
+    checkpoint: list[GraphModule] = []
+    return [_runner_class(_name_of(each))(each, program, dynamic, checkpoint) for each in passes]
+
+
+def run_passes(passes: Iterable[type], graph_module: GraphModule) -> GraphModule:
+    """Runs our own passes, as part of the pipeline that is being corrected."""
+    for runner in _runners([cls() for cls in passes], None, has_dynamic_shapes(graph_module.graph)):
+        graph_module = runner(graph_module).graph_module  # type: ignore[union-attr]
+    return graph_module
+
+
 def _make_legal(graph_module: GraphModule) -> bool:
     changed = repair_raw_symints(graph_module, mode="input-rooted") > 0
     for module in graph_modules(graph_module):
@@ -137,6 +164,9 @@ class _Stopped(Exception):
 
 
 class _Callbacks:
+    def before_cutting(self, program: ExportedProgram, tags: dict[str, Any]) -> bool:
+        return settle_marked(program, tags)
+
     def is_correcting(self) -> bool:
         return _pipeline.get() is not None
 
@@ -148,9 +178,7 @@ class _Callbacks:
         if pipeline is not None:
             passes = corrected_passes(passes, pipeline, dynamic)
             _listings.get().append(pipeline)
-        return [
-            _runner_class(_name_of(each))(each, program, pipeline is not None, dynamic) for each in passes
-        ]
+        return _runners(passes, program, dynamic)
 
     def preprocess(
         self, stock: Callable[[Any, Any], Any], program: ExportedProgram, compile_spec: Any

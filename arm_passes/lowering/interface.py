@@ -9,7 +9,9 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import always_equal
+from arm_passes.upstream.exir import memory_order
 from arm_passes.upstream.flatbuffer import Tensor, read_blocks
 
 
@@ -21,15 +23,20 @@ class InterfaceError(RuntimeError):
         self.node = node
 
 
+_DTYPES = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16", torch.bool: "BOOL"}
+_DTYPES |= {torch.int8: "INT8", torch.uint8: "INT8", torch.int16: "INT16", torch.int32: "INT32"}
+
+
 def _agrees(value: torch.Tensor, tensor: Tensor) -> bool:
-    if value.is_floating_point() and tensor.dtype.startswith(("INT", "BOOL")):
+    if _DTYPES.get(value.dtype, tensor.dtype) != tensor.dtype:
         return False
     if value.dim() == 0:
         return all(size <= 1 for size in tensor.shape)
-    # A channels-last result has the same sizes in another order.
-    fixed = (size for size in tensor.shape if size >= 0)
-    known = all(any(always_equal(size, expected) for expected in value.shape) for size in fixed)
-    return len(tensor.shape) == value.dim() and known
+    stored = [value.shape[axis] for axis in memory_order(value)]
+    return len(tensor.shape) == len(stored) and all(
+        always_equal(size, due) if size >= 0 else is_dynamic(due)
+        for size, due in zip(tensor.shape, stored, strict=True)
+    )
 
 
 def check_interface(partition: ExportedProgram, tosa: bytes) -> None:
@@ -43,14 +50,13 @@ def check_interface(partition: ExportedProgram, tosa: bytes) -> None:
     if len(block.inputs) < len(inputs):
         lost = (user for node in inputs if node.name not in block.inputs for user in node.users)
         raise InterfaceError("the TOSA graph has lost one of its inputs", next(lost, None))
-    if any(spec.kind != OutputKind.USER_OUTPUT for spec in signature.output_specs):
-        return
-    for node, name in zip(
-        pytree.tree_leaves(partition.graph.output_node().args), block.outputs, strict=False
-    ):
+    kinds = (spec.kind for spec in signature.output_specs)
+    results = zip(pytree.tree_leaves(partition.graph.output_node().args), kinds, strict=True)
+    outputs = [node for node, kind in results if kind == OutputKind.USER_OUTPUT]
+    if len(outputs) != len(block.outputs):
+        raise InterfaceError(f"the TOSA graph returns {len(block.outputs)} tensors, not {len(outputs)}", None)
+    for node, name in zip([*inputs, *outputs], [*block.inputs[: len(inputs)], *block.outputs], strict=True):
         value, tensor = node.meta["val"], block.tensors[name]
         if not _agrees(value, tensor):
             expected = f"{value.dtype} {list(value.shape)}"
-            raise InterfaceError(
-                f"the TOSA graph returns {tensor.dtype} {tensor.shape}, not {expected}", node
-            )
+            raise InterfaceError(f"the TOSA graph has {tensor.dtype} {tensor.shape}, not {expected}", node)

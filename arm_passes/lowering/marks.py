@@ -1,11 +1,14 @@
 """What our partitioner leaves in ``node.meta``: the one thing that reaches the backend unchanged."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch.export import ExportedProgram
 from torch.fx import Node
+
+from arm_passes.lowering.provenance import named_nodes
 
 MARK = "arm_passes"
 
@@ -22,6 +25,8 @@ class TrialResults:
     """The partitions that were lowered on trial, by fingerprint, until the backend asks for them."""
 
     lowered: dict[Any, Lowered] = field(default_factory=dict)
+    settle: Callable[[ExportedProgram, dict[str, Any]], None] | None = None
+    """Lowers them. It is called once, with the program and the tags that exir is about to cut it by."""
 
     def __deepcopy__(self, memo: Any) -> "TrialResults":
         return self
@@ -65,3 +70,13 @@ def take_trial_result(program: ExportedProgram) -> Lowered | None:
     """The result of this partition's trial, handed out once."""
     mark = _mark_of(program)
     return mark.results.lowered.pop(fingerprint(program), None) if mark else None
+
+
+def settle_marked(program: ExportedProgram, tags: dict[str, Any]) -> bool:
+    """Settles each plan that has marked ``program``, and tells whether there was one."""
+    marks = (node.meta.get(MARK) for _, node in named_nodes(program.graph_module))
+    waiting = [results for results in dict.fromkeys(mark.results for mark in marks if mark) if results.settle]
+    for results in waiting:
+        settle, results.settle = results.settle, None
+        settle(program, tags)  # type: ignore[misc]
+    return bool(waiting)

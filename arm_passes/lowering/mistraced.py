@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
+from arm_passes.passes.exact_slice import is_mistraced
 from arm_passes.passes.rewrite import first_input, operands, shape_of
 from arm_passes.passes.windows import windows_of
 from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
@@ -21,10 +22,7 @@ _NOT_ONE = "as if no size were 1; declare a minimum of 2"
 
 
 def _slice(node: Node) -> str | None:
-    x, dim, *limits = operands(node).values()
-    if bounds(shape_of(x)[dim])[0] != 1 or is_dynamic(limits):
-        return None
-    return None if len(range(1)[slice(*limits)]) == bounds(shape_of(node)[dim])[0] else _NOT_ONE
+    return _NOT_ONE if is_mistraced(node) else None
 
 
 def _squeeze(node: Node) -> str | None:

@@ -15,11 +15,14 @@ from arm_passes.lowering.decomposition import uniformly_kept
 from arm_passes.lowering.fallback import CpuFallbackWarning, CpuOperator
 from arm_passes.lowering.pass_list import Pipeline
 from arm_passes.lowering.plan import Plan
+from arm_passes.passes.exact_slice import ClampSliceBoundsPass, is_mistraced
+from arm_passes.passes.rewrite import aten
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
 from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
+from arm_passes.upstream import exir
 from arm_passes.upstream.arm import take
-from arm_passes.upstream.exir import DeferredTags
+from arm_passes.upstream.retrace import with_generated_code
 
 for _hook in ("_tag_module", "_create_operator_support"):
     take("backends.arm.tosa.partitioner", f"TOSAPartitioner.{_hook}")
@@ -53,6 +56,15 @@ class _Corrected(tosa.TOSAPartitioner):
     def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
         _hold_ranges(exported_program)
         with driver.correcting(Pipeline.PRE_DECOMPOSITION, exported_program.graph_module):
+            if any(
+                map(
+                    is_mistraced,
+                    exported_program.graph.find_nodes(op="call_function", target=aten.slice.Tensor),
+                )
+            ):
+                exported_program = exir.copy_sharing_weights(exported_program)
+                clamped = driver.run_passes([ClampSliceBoundsPass], exported_program.graph_module)
+                exir.set_graph_module(exported_program, with_generated_code(clamped))
             return super().transform_for_pre_decomposition(exported_program)
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
@@ -74,14 +86,16 @@ class _Corrected(tosa.TOSAPartitioner):
                 super(_Corrected, worker).partition(exported_program)
             self.cpu_operators = plan.cpu_operators()
 
-        def settle() -> dict[str, Any]:
-            plan.settle(tag)
+        def settle(program: ExportedProgram, tags: dict[str, Any]) -> None:
+            nonlocal exported_program
+            exported_program = program  # A wrapper may have handed exir a copy.
+            plan.settle(program, tags, tag)
             for message in _messages(plan, self.cpu_operators):
                 warnings.warn(message, CpuFallbackWarning, stacklevel=2)
-            return plan.tags
 
         tag()
-        return PartitionResult(exported_program, DeferredTags(plan.tags, settle))
+        plan.wait_for_exir(settle)
+        return PartitionResult(exported_program, dict(plan.tags))
 
     def _tag_module(self, module: Any, containing_program: Any, reporter: Any, *rest: Any) -> set[str]:
         stock = super()._tag_module

@@ -1,27 +1,42 @@
 """How our pass list differs from Arm's. Stock passes are named, so that the tables read as data."""
 
+import copy
 import enum
 from typing import Any
 
 from arm_passes import passes
+from arm_passes.passes.accumulators import SplitLongSumsPass
 from arm_passes.passes.arange import DecomposeDynamicArangePass
+from arm_passes.passes.attention import DecomposeMaskedAttentionPass
 from arm_passes.passes.avg_pool import RewriteDynamicAvgPoolPass
-from arm_passes.passes.int64_constants import NarrowDynamicConstantsPass
+from arm_passes.passes.elementary import DecomposeElementaryPass
+from arm_passes.passes.exact_slice import ClampSliceBoundsPass
+from arm_passes.passes.half_precision import AccumulateInFloat32Pass, ComputeInFloat32Pass
+from arm_passes.passes.infinities import ReplaceInfAndLimitValuesPass
+from arm_passes.passes.int64 import NarrowInt64Pass
 from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, UseScalarOverloadsPass
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.mean import DecomposeDynamicMeanPass
 from arm_passes.passes.pad import RewriteDynamicPadPass
+from arm_passes.passes.promotion import CompareIntegersPass, PromoteOperandsPass
 from arm_passes.passes.quantized_activation import FuseQuantizedActivationPass
 from arm_passes.passes.quantized_scaling import LowerQuantizedScalingPass
+from arm_passes.passes.rewrite import Rewrite
+from arm_passes.passes.rounding import RoundLikeTorchPass
 from arm_passes.passes.shape_operators import LowerSizesToShapesPass
 from arm_passes.passes.size_values import LowerSizeValuesPass
 from arm_passes.passes.slice import RewriteDynamicSlicePass
 from arm_passes.passes.slice_scatter import DecomposeDynamicSliceScatterPass
+from arm_passes.passes.spellings import RespellAliasesPass, RespellCompositesPass
 from arm_passes.passes.split import DecomposeDynamicSplitPass
+from arm_passes.passes.stock_limits import StockLimits
+from arm_passes.passes.transposed_conv import SplitTransposedConvPass
+from arm_passes.passes.unquantizable import KeepUnquantizablePass
 from arm_passes.passes.variance import DecomposeDynamicVariancePass
+from arm_passes.passes.writes import RemoveWritesPass
 from arm_passes.upstream.arm import ArmPassManager, missing, stock_pass
-from arm_passes.upstream.older_releases import FIRST_VIEW_OR_PAD_PASS
+from arm_passes.upstream.older_releases import ABSENT_PASSES, FIRST_VIEW_OR_PAD_PASS
 
 
 class Pipeline(enum.Enum):
@@ -42,14 +57,42 @@ REPLACED = (
     passes.SizeAdjustInputPass,
     FuseQuantizedActivationPass,
 )
+REPLACED_BEFORE_QUANTIZATION = (ReplaceInfAndLimitValuesPass,)
+
+# These run before Arm's quantizer first looks at a model, so that it knows their results.
+PREPARATION = (
+    RemoveWritesPass,
+    RespellAliasesPass,
+    ClampSliceBoundsPass,
+    ComputeInFloat32Pass,
+    RespellCompositesPass,
+    DecomposeDynamicSliceScatterPass,
+    SplitTransposedConvPass,
+    CompareIntegersPass,
+    PromoteOperandsPass,
+)
 
 # Each group runs before the first stock pass of that name.
 ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
-    Pipeline.BACKEND: {"DecomposeMeanDimPass": (LowerQuantizedScalingPass,)},
+    Pipeline.ANNOTATION: {
+        "RemoveGraphAssertsPass": (KeepUnquantizablePass,),
+        "DecomposeEmbeddingPass": (NarrowInt64Pass,),
+        "DecomposeScaledDotProductAttentionPass": (DecomposeMaskedAttentionPass,),
+    },
+    Pipeline.BACKEND: {
+        "ConvertToClampPass": (
+            AccumulateInFloat32Pass,
+            CompareIntegersPass,
+            DecomposeElementaryPass,
+            RoundLikeTorchPass,
+        ),
+        "DecomposeMeanDimPass": (LowerQuantizedScalingPass,),
+        "RewriteConvPass": (SplitLongSumsPass,),
+        FIRST_VIEW_OR_PAD_PASS: (SplitLongSumsPass,),
+    },
 }
 ADDED_IF_DYNAMIC: dict[Pipeline, dict[str, tuple[type, ...]]] = {
     Pipeline.ANNOTATION: {
-        "ConvertInt64ConstOpsToInt32Pass": (NarrowDynamicConstantsPass,),
         "DecomposeVarPass": (DecomposeDynamicVariancePass,),
         "DecomposeMeanDimPass": (KeepSizeDependentOpsPass,),
         "DeduplicateGetAttrPass": (UseScalarOverloadsPass,),
@@ -65,6 +108,14 @@ ADDED_IF_DYNAMIC: dict[Pipeline, dict[str, tuple[type, ...]]] = {
     },
 }
 
+DROPPED = {
+    # These narrow values that do not fit, and indices that must stay int64. NarrowInt64Pass does their work.
+    Pipeline.ANNOTATION: {
+        "ConvertInt64ConstOpsToInt32Pass",
+        "ConvertInt64OutputOpsToInt32Pass",
+        "InsertInt32CastsAfterInt64PlaceholdersPass",
+    },
+}
 DROPPED_IF_DYNAMIC = {
     Pipeline.ANNOTATION: {
         # It leaves an edge operator, which cannot be quantized. The backend pipeline runs it again.
@@ -92,10 +143,27 @@ DROPPED_IF_DYNAMIC = {
 }
 
 
+def backend_rewrites() -> list[type[Rewrite]]:
+    """The passes that the partitioner asks."""
+    groups = (*ADDED[Pipeline.BACKEND].values(), *ADDED_IF_DYNAMIC[Pipeline.BACKEND].values())
+    listed = dict.fromkeys((*REPLACED, *(each for group in groups for each in group), StockLimits))
+    return [each for each in listed if issubclass(each, Rewrite)]
+
+
+def _as_subclass(stock: Any, ours: type) -> Any:
+    """With the settings that Arm's pass manager gave the stock pass."""
+    corrected = copy.copy(stock)
+    corrected.__class__ = ours
+    return corrected
+
+
 def corrected_passes(stock: list[Any], pipeline: Pipeline, dynamic: bool) -> list[Any]:
     """Our version of a list that Arm's pass manager has finished building."""
-    replaced = {stock_pass(cls.__name__): cls for cls in REPLACED if pipeline is Pipeline.BACKEND}
-    dropped = DROPPED_IF_DYNAMIC.get(pipeline, set()) if dynamic else set()
+    ours = REPLACED if pipeline is Pipeline.BACKEND else REPLACED_BEFORE_QUANTIZATION
+    replaced = {stock_pass(cls.__name__): cls for cls in ours}
+    dropped = DROPPED.get(pipeline, set()) | (DROPPED_IF_DYNAMIC.get(pipeline, set()) if dynamic else set())
+    for name in dropped - ABSENT_PASSES:  # Under a new name it would run after all.
+        stock_pass(name)
     added = dict(ADDED.get(pipeline, {}))
     for name, group in ADDED_IF_DYNAMIC.get(pipeline, {}).items() if dynamic else ():
         added[name] = added.get(name, ()) + group
@@ -104,8 +172,7 @@ def corrected_passes(stock: list[Any], pipeline: Pipeline, dynamic: bool) -> lis
         name = type(each).__name__
         corrected += [cls() for cls in added.pop(name, ())]
         if type(each) in replaced:
-            program = [each.exported_program] if hasattr(each, "exported_program") else []
-            corrected.append(replaced[type(each)](*program))
+            corrected.append(_as_subclass(each, replaced[type(each)]))
         elif name not in dropped:
             corrected.append(each)
     if added:

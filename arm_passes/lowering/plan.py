@@ -9,15 +9,17 @@ from torch.fx import GraphModule, Node
 from torch.fx.passes.operator_support import OperatorSupportBase
 
 from arm_passes.lowering.boundaries import TAG, close_partitions
+from arm_passes.lowering.cycles import split_cycles
 from arm_passes.lowering.decomposition import decompose_undelegated
 from arm_passes.lowering.fallback import CpuOperator, cpu_operator, is_operator
+from arm_passes.lowering.faults import EXPECTED, warn_of_bug
 from arm_passes.lowering.late_checks import late_reasons
 from arm_passes.lowering.marks import MARK, Mark, TrialResults
 from arm_passes.lowering.mistraced import mistraced_nodes
-from arm_passes.lowering.support import why_not_at_any_size, why_not_dynamic
+from arm_passes.lowering.provenance import named_nodes
+from arm_passes.lowering.support import check_operator, is_taken_by_a_pass
 from arm_passes.lowering.trial import Failure, failure_of, try_partitions
 from arm_passes.lowering.twin import static_twin
-from arm_passes.passes.quantized_scaling import is_quantized_scaling
 from arm_passes.passes.rewrite import tracing
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
@@ -25,13 +27,6 @@ from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
 from arm_passes.upstream.older_releases import with_release_needed
-
-
-def _named_nodes(root: GraphModule) -> Iterator[tuple[str, Node]]:
-    """Each node, under a name that is the same in every copy of the program."""
-    for path, module in root.named_modules():
-        if isinstance(module, GraphModule):
-            yield from ((f"{path}.{node.name}".lstrip("."), node) for node in module.graph.nodes)
 
 
 def _kind(node: Node) -> tuple[Any, ...]:
@@ -68,7 +63,7 @@ class _Support(OperatorSupportBase):
     def is_node_supported(self, submodules: Any, node: Node) -> bool:
         original = self.plan.originals.get(node, node)
         reason = self.plan.why_declined(original)
-        if reason is None and not is_quantized_scaling(original):
+        if reason is None and not is_taken_by_a_pass(original, self.plan.spec):
             try:
                 if not self.stock.is_node_supported(submodules, node):
                     return False
@@ -112,9 +107,17 @@ class Plan:
             return next(filter(None, map(self.why_declined, node.users)), None)
         if node in self.ruled_out or node.op != "call_function":
             return self.ruled_out.get(node)
-        varies = self.is_narrowed or touches_dynamic(node)
-        over_the_range = (self.why_no_dynamic or why_not_dynamic(node)) if varies else None
-        return over_the_range or why_not_at_any_size(node)
+        if self.why_no_dynamic and (self.is_narrowed or touches_dynamic(node)):
+            return self.why_no_dynamic
+        try:
+            check_operator(node, self.spec)
+        except EXPECTED as refusal:
+            return str(refusal)
+        except Exception as error:
+            self.failed[node] = Failure([], f"a check failed: {error!r}", "the partitioner")
+            warn_of_bug(error, f"the check of {node.name}")
+            return self.failed[node].reason
+        return None
 
     def support(self, stock: OperatorSupportBase, reporter: WhyNoPartitionReporter) -> OperatorSupportBase:
         """Wraps Arm's operator support."""
@@ -123,7 +126,7 @@ class Plan:
     def tag(self, tag_module: Callable[[GraphModule], set[str]], reporter: Any) -> set[str]:
         """Tags and marks the program's nodes, and leaves its graph as it is."""
         root = self.program.graph_module
-        for _, node in _named_nodes(root):
+        for _, node in named_nodes(root):
             if node.meta.get(TAG) in self.tags:
                 del node.meta[TAG]
                 node.meta.pop(MARK, None)
@@ -132,7 +135,9 @@ class Plan:
         for twin, node in self.originals.items():
             if TAG in twin.meta:
                 node.meta[TAG] = twin.meta[TAG]
-        for name, node in _named_nodes(root):
+        for module in graph_modules(root):
+            tags = split_cycles(module.graph, tags)
+        for name, node in named_nodes(root):
             if node.meta.get(TAG) in tags:
                 node.meta[MARK] = Mark(name, self.results)
         self.reasons = {self.originals.get(node, node): why for node, why in reporter._rejected_nodes.items()}
@@ -165,8 +170,35 @@ class Plan:
             return [failure_of(error, None, [])]
         return try_partitions(copy, self.tags, self.delegation, self.results)
 
-    def settle(self, tag_again: Callable[[], Any]) -> None:
+    def wait_for_exir(self, settle: Callable[[ExportedProgram, dict[str, Any]], None]) -> None:
+        """Has ``settle`` called once the program may be edited."""
+        self.results.settle = settle
+        self.program.graph.output_node().meta[MARK] = Mark("", self.results)
+        for node in self.program.graph.find_nodes(op="placeholder"):
+            # exir would copy a shared constant for partitions that may yet change.
+            if any(user.meta.get(TAG) != node.meta.get(TAG) for user in node.users):
+                node.meta.pop(TAG, None)
+
+    def _adopt(self, program: ExportedProgram, tags: dict[str, Any]) -> None:
+        """Takes over what a partitioner that wraps ours has made of its result."""
+        nodes = dict(named_nodes(program.graph_module))
+        same = {node: nodes[name] for name, node in named_nodes(self.program.graph_module) if name in nodes}
+        self.ruled_out = {same[node]: why for node, why in self.ruled_out.items() if node in same}
+        self.program, self.tags = program, {}
+        del program.graph.output_node().meta[MARK]
+        for node in (each for each in nodes.values() if each.op == "call_function"):
+            tag, is_ours = node.meta.get(TAG), MARK in node.meta and node.meta[MARK].results is self.results
+            if is_ours and tag in tags and tags[tag].backend_id == self.delegation.backend_id:
+                self.tags[tag] = self.delegation = tags[tag]
+            elif is_ours or tag in tags:
+                self.ruled_out[node] = "the partitioner that wraps this one kept it out"
+                node.meta.pop(MARK, None)
+
+    def settle(self, program: ExportedProgram, tags: dict[str, Any], tag_again: Callable[[], Any]) -> None:
         """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""
+        self._adopt(program, tags)
+        for tag in self.tags:
+            del tags[tag]
         while self.tags:
             late = dict(late_reasons(self.program, self.tags, self.spec))
             if late.keys() - self.ruled_out.keys():
@@ -175,17 +207,26 @@ class Plan:
                 continue
             if not (failures := self._try()):
                 break
-            nodes = dict(_named_nodes(self.program.graph_module))
+            nodes = {
+                name: node
+                for name, node in named_nodes(program.graph_module)
+                if node.meta.get(TAG) in self.tags
+            }
+            declined = len(self.failed)
             for failure in failures:
-                culprits = [nodes[name] for name in failure.origins]
+                culprits = [nodes[name] for name in failure.origins if name in nodes]
                 kinds = {_kind(node) for node in culprits} if len(culprits) == 1 else set()
                 alike = (
                     node for node in nodes.values() if kinds and MARK in node.meta and _kind(node) in kinds
                 )
                 self.failed.update(dict.fromkeys((*culprits, *alike), failure))
+            if len(self.failed) == declined:  # Nothing new was blamed, so the same trial would fail again.
+                self.failed |= dict.fromkeys(nodes.values(), failures[0])
+                self.why_no_dynamic, self.is_narrowed = failures[0].reason, True
             tag_again()
-        decompose_undelegated(self.program)
-        self._close(self.program)
+        decompose_undelegated(program)
+        self._close(program)
+        tags.update(self.tags)
 
 
 def _undelegated(module: GraphModule) -> Iterator[Node]:

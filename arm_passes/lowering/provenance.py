@@ -3,6 +3,7 @@
 import contextlib
 import re
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 from torch import fx
@@ -39,3 +40,10 @@ def nodes_at_fault(error: BaseException) -> list[fx.Node]:
     named = [variables.get(name) for variables in frames for name in ("node", "n")]
     others = [value for variables in frames for value in variables.values()]
     return [each for each in (getattr(error, "node", None), *named, *others) if isinstance(each, fx.Node)]
+
+
+def named_nodes(root: fx.GraphModule) -> Iterator[tuple[str, fx.Node]]:
+    """Each node, under a name that is the same in every copy of the program."""
+    for path, module in root.named_modules():
+        if isinstance(module, fx.GraphModule):
+            yield from ((f"{path}.{node.name}".lstrip("."), node) for node in module.graph.nodes)

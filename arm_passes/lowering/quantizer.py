@@ -4,37 +4,45 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from executorch.backends.arm import quantizer as stock
 from torch.fx import GraphModule, map_arg
 
 from arm_passes.lowering import driver
-from arm_passes.lowering.pass_list import Pipeline
-from arm_passes.lowering.twin import example_value
-from arm_passes.passes.keep_for_quantization import scales_by_size
-from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes
+from arm_passes.lowering.pass_list import PREPARATION, Pipeline
+from arm_passes.lowering.state import keep_initial_state
+from arm_passes.passes.mean import scales_by_size
+from arm_passes.passes.rewrite import aten
+from arm_passes.passes.unquantizable import unquantizable
+from arm_passes.symbolic.canonical import is_size_node, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
-from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.ranges import declare_ranges, example_value, shape_env_of
 from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream.arm import ANNOTATION_INFO
 from arm_passes.upstream.retrace import with_generated_code
 
 
+def _unknown(*args: Any, **kwargs: Any) -> None:
+    """An operator that no annotator knows."""
+
+
 @contextmanager
-def _sizes_hidden(model: GraphModule) -> Iterator[None]:
-    """Shows Arm's annotators the graph without its size nodes, which they would take for tensors."""
-    if not has_dynamic_shapes(model.graph):
-        yield
-        return
-    saved = []
+def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
+    """Hides from Arm's annotators what must stay float, and size nodes, which they would take for tensors."""
+    saved, in_float = [], unquantizable(model, infinities_replaced=True)
     for node in (node for module in graph_modules(model) for node in module.graph.nodes):
         if node.op != "call_function":
             continue
         before = node.target, node.args, node.kwargs
         if is_size_node(node):
             node.args = ()
+        elif node in in_float:
+            node.target = _unknown
+            node.meta["custom"] = {
+                k: v for k, v in node.meta.get("custom", {}).items() if k != ANNOTATION_INFO
+            }
         elif scales_by_size(node):
             # Any operator whose input and output are observed separately would do.
-            node.target, node.args, node.kwargs = torch.ops.aten.log.default, node.args[:1], {}
+            node.target, node.args, node.kwargs = aten.log.default, node.args[:1], {}
         elif any(map(is_size_node, node.all_input_nodes)):
             node.args, node.kwargs = map_arg(
                 before[1:], lambda each: example_value(each.meta["val"]) if is_size_node(each) else each
@@ -50,31 +58,38 @@ def _sizes_hidden(model: GraphModule) -> Iterator[None]:
             node.target, node.args, node.kwargs = before
 
 
+def _remove_checks(model: GraphModule) -> None:
+    """Arm's passes cannot retrace the check of the input shapes, and ours change what the others assert."""
+    for module in graph_modules(model):
+        for node in list(module.graph.nodes):
+            if node.target in ("_guards_fn", aten._assert_tensor_metadata.default):
+                module.graph.erase_node(node)
+        module.recompile()
+
+
 class _Corrected(stock.TOSAQuantizer):
-    """What the three quantizers add to their stock classes. A static model is left to stock."""
+    """What the three quantizers add to their stock classes."""
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
-        # ExportedProgram.module() adds this check of the input shapes, and Arm's passes cannot retrace it.
-        for check in model.graph.find_nodes(op="call_module"):
-            if check.target == "_guards_fn":
-                model.graph.erase_node(check)
-                model.recompile()
-        if not has_dynamic_shapes(model.graph):
-            return super().transform_for_annotation(model)
-        # A size query on an intermediate tensor would break the patterns that Arm looks for.
-        for module in graph_modules(model):
-            if reroot_sizes(module.graph):
-                module.recompile()
+        _remove_checks(model)
+        if shape_env := shape_env_of(model):
+            declare_ranges(shape_env, getattr(model, "range_constraints", {}))
         with driver.correcting(Pipeline.ANNOTATION, model):
+            model = driver.run_passes(PREPARATION, model)
+            # A size query on an intermediate tensor would break the patterns that Arm looks for.
+            for module in graph_modules(model):
+                if reroot_sizes(module.graph):
+                    module.recompile()
             return with_generated_code(super().transform_for_annotation(model))
 
     def annotate(self, model: GraphModule) -> Any:
-        with _sizes_hidden(model):
+        with _as_arm_may_see_it(model):
             return super().annotate(model)
 
     def validate(self, model: GraphModule) -> None:
-        with _sizes_hidden(model):
+        with _as_arm_may_see_it(model):
             super().validate(model)
+        keep_initial_state(model)
 
 
 class TOSAQuantizer(_Corrected):

@@ -10,10 +10,12 @@ from torch.export import ExportedProgram
 
 from arm_passes.lowering import driver
 from arm_passes.lowering.fallback import is_operator
+from arm_passes.lowering.faults import is_our_bug, warn_of_bug
 from arm_passes.lowering.interface import check_interface
 from arm_passes.lowering.marks import Lowered, TrialResults, fingerprint, origin_of
 from arm_passes.lowering.observer import Observer, Step, observing
 from arm_passes.lowering.provenance import nodes_at_fault
+from arm_passes.passes.rewrite import Declined
 from arm_passes.symbolic.guards import GuardError
 from arm_passes.upstream import exir
 from arm_passes.upstream.release import UnsupportedReleaseError
@@ -43,7 +45,7 @@ def failure_of(error: Exception, pass_name: str | None, everything: list[str]) -
         (origin for origin in origins if origin and (origin in everything or not everything)), None
     )
     message = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
-    verb = "would fix a size" if isinstance(error, GuardError) else "failed"
+    verb = {GuardError: "would fix a size", Declined: "declined it"}.get(type(error), "failed")
     reason = f"{pass_name or 'Lowering to TOSA'} {verb}: {message}"
     return Failure([culprit] if culprit else everything, reason, pass_name or "the TOSA serializer")
 
@@ -75,6 +77,8 @@ def try_partitions(
                 and not isinstance(cause, GuardError)
             ):
                 raise
+            if failed.step and is_our_bug(cause, failed.step.graph_pass):
+                warn_of_bug(cause, failed.step.name)
             members = [node for node in partition.graph.nodes if node.op == "call_function"]
             everything = [origin_of(node) for node in list(filter(is_operator, members)) or members]
             name = failed.step.name if failed.step else None

@@ -13,21 +13,8 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
 from arm_passes.symbolic.canonical import is_dynamic, is_size_node
+from arm_passes.symbolic.ranges import example_value
 from arm_passes.symbolic.sources import SYMBOLIC
-
-
-def example_value(size: Any) -> Any:
-    """A size at the example inputs; any other value as it is."""
-    if not isinstance(size, SYMBOLIC):
-        return size
-    node: Any = size.node
-    env = node.shape_env
-    if node.hint is not None:
-        return node.hint
-    point = {
-        s: env.backed_var_to_val.get(s, max(env.var_to_range[s].lower, 2)) for s in node.expr.free_symbols
-    }
-    return node.pytype(node.expr.xreplace(point))
 
 
 def _at_example_size(value: Any) -> Any:

@@ -4,9 +4,12 @@
 Stock computes ``arange`` ahead of time, which needs concrete bounds.
 """
 
+from typing import Any
+
 from torch.fx import Node
 
-from arm_passes.passes.rewrite import Builder, Rewrite, operands, shape_of
+from arm_passes.passes.constants import LONGEST_TABLE
+from arm_passes.passes.rewrite import Builder, Declined, Rewrite, operands, shape_of
 from arm_passes.symbolic.canonical import touches_dynamic
 from arm_passes.symbolic.ranges import Size, bounds
 from arm_passes.upstream.arm import edge
@@ -31,6 +34,17 @@ class DecomposeDynamicArangePass(Rewrite):
     """Turns a dynamic ``arange`` into a slice of a constant."""
 
     targets = (edge.arange.start_step,)
+
+    @classmethod
+    def check(cls, node: Node, spec: Any) -> None:
+        if not touches_dynamic(node):
+            return
+        if (layout := table_layout(node)) is None:
+            raise Declined("its step varies, or its start does and its step is not 1")
+        if layout[2] > LONGEST_TABLE:
+            raise Declined(
+                f"it is stored as a table, which needs a declared maximum of at most {LONGEST_TABLE}"
+            )
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         if not touches_dynamic(node) or (layout := table_layout(node)) is None:

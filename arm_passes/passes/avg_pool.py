@@ -16,14 +16,17 @@ from arm_passes.passes.constants import add_constant
 from arm_passes.passes.fit import fit
 from arm_passes.passes.rewrite import (
     Builder,
+    Declined,
     Rewrite,
     dtype_of,
     first_input,
     input_qparams,
+    is_quantized,
     operands,
     shape_of,
 )
 from arm_passes.passes.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Window, trailing_of, windows_of
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import Size, settled, smaller
 from arm_passes.upstream.arm import edge, tosa
 
@@ -41,6 +44,11 @@ class RewriteDynamicAvgPoolPass(Rewrite):
     """Turns ``avg_pool2d`` into ``AVG_POOL2D``."""
 
     targets = (edge.avg_pool2d.default,)
+
+    @classmethod
+    def check(cls, node: Node, spec: Any) -> None:
+        if operands(node)["divisor_override"] and is_quantized(node) and is_dynamic(shape_of(node)[-2:]):
+            raise Declined("a quantized pool with divisor_override needs a fixed height and width")
 
     def _constant(self, values: list[Any], dtype: torch.dtype) -> Node:
         return add_constant(self.exported_program, "pool", lambda: torch.tensor(values, dtype=dtype))

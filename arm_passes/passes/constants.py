@@ -11,6 +11,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
+LONGEST_TABLE = 2**20
+
 
 def constant_data(program: ExportedProgram, node: Node, *, mutable_too: bool = False) -> Any:
     """The tensor behind a parameter, buffer or constant input; None for any other node.

@@ -20,11 +20,11 @@ class ConvertFullLikeToFullPass(Correction, _Stock):
     targets = (edge.full_like.default,)
 
     def call_stock(self, graph_module: GraphModule) -> Any:
-        modified = self.rewrite_all(graph_module) if self._changes_dtype(graph_module) else False
+        modified = self.rewrite_all(graph_module) if self._is_wrong_in_stock(graph_module) else False
         result = super().call_stock(graph_module)
         return result._replace(modified=result.modified or modified)
 
-    def _changes_dtype(self, graph_module: GraphModule) -> bool:
+    def _is_wrong_in_stock(self, graph_module: GraphModule) -> bool:
         # A quantized constant takes its dtype from its parameters later on, so stock is right about it.
         return any(
             dtype_of(node) != dtype_of(first_input(node)) and not node.meta.get("output_qparams")

@@ -10,15 +10,12 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.mean import MEANS
+from arm_passes.passes.mean import MEANS, SCALES_BY_SIZE, scales_by_size
 from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, first_input, operands, shape_of
 from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
 from arm_passes.upstream.arm import DISALLOW_TFA
 
 aten = torch.ops.aten
-
-# Kept in meta["custom"], the one entry that survives the export after quantization.
-_SCALES_BY_SIZE = "arm_passes_scales_by_size"
 
 _SCALINGS: dict[Any, Any] = {aten.mul.Tensor: aten.mul.Scalar, aten.div.Tensor: aten.div.Scalar}
 _TENSOR_FORMS = {
@@ -29,14 +26,9 @@ _TENSOR_FORMS = {
 _ADAPTIVE_POOLS: dict[Any, int] = {aten.adaptive_avg_pool1d.default: 1, aten.adaptive_avg_pool2d.default: 2}
 
 
-def scales_by_size(node: Node) -> bool:
-    """Whether this pass marked ``node``."""
-    return _SCALES_BY_SIZE in node.meta.get("custom", {})
-
-
 def _keep(node: Node) -> Node:
     node.meta[DISALLOW_TFA] = True
-    node.meta["custom"] = {**node.meta.get("custom", {}), _SCALES_BY_SIZE: True}
+    node.meta["custom"] = {**node.meta.get("custom", {}), SCALES_BY_SIZE: True}
     return node
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from torch.fx import Node
 
 from arm_passes.passes.rewrite import Builder, Correction, operands, shape_of
-from arm_passes.passes.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
+from arm_passes.passes.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, check_weight
 from arm_passes.upstream.arm import edge, stock_pass
 
 _Stock: Any = stock_pass("DecomposeLinearPass")
@@ -20,6 +20,10 @@ class DecomposeLinearPass(Correction, _Stock):
     """Turns ``linear`` into a convolution."""
 
     targets = (edge.linear.default,)
+
+    @classmethod
+    def check(cls, node: Node, spec: Any) -> None:
+        check_weight(node)
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, weight, bias = operands(node).values()

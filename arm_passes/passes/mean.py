@@ -5,16 +5,33 @@ Stock counts the elements with a tensor as large as the reduced axes together, a
 """
 
 import math
+from typing import Any
 
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.rewrite import Builder, Rewrite, first_input, operands, shape_of
-from arm_passes.symbolic.canonical import touches_dynamic
+from arm_passes.passes.rewrite import (
+    Builder,
+    Declined,
+    Rewrite,
+    first_input,
+    is_quantized,
+    operands,
+    shape_of,
+)
+from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
 from arm_passes.symbolic.ranges import Size
-from arm_passes.upstream.arm import DEQUANTIZE_OPS, aten_op, edge
+from arm_passes.upstream.arm import aten_op, edge
 
 MEANS = (torch.ops.aten.mean.dim, torch.ops.aten.mean.default)
+
+# Kept in meta["custom"], the one entry that survives the export after quantization.
+SCALES_BY_SIZE = "arm_passes_scales_by_size"
+
+
+def scales_by_size(node: Node) -> bool:
+    """Whether our quantizer kept this mean, product or quotient whole."""
+    return SCALES_BY_SIZE in node.meta.get("custom", {})
 
 
 def reduced_axes(node: Node) -> list[int]:
@@ -40,8 +57,13 @@ class DecomposeDynamicMeanPass(Rewrite):
 
     targets = (edge.mean.dim, edge.mean.default)
 
+    @classmethod
+    def check(cls, node: Node, spec: Any) -> None:
+        if is_dynamic(reduced_count(node)) and is_quantized(node) and not scales_by_size(node):
+            raise Declined("a quantized mean over a dynamic axis needs arm_passes' quantizer")
+
     def rewrite(self, node: Node, build: Builder) -> Node | None:
-        if not touches_dynamic(node) or first_input(node).target in DEQUANTIZE_OPS:
+        if not touches_dynamic(node) or is_quantized(node):
             return None
         total = build(edge.sum.dim_IntList, first_input(node), reduced_axes(node), True)
         return build.view(build(edge.div.Scalar, total, reduced_count(node)), shape_of(node))

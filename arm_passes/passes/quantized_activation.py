@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.passes.rewrite import operands
 from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge, stock_pass
+from arm_passes.upstream.retrace import fresh_like
 
 _Stock: Any = stock_pass("FuseQuantizedActivationPass")
 
@@ -45,6 +46,6 @@ class FuseQuantizedActivationPass(_Stock):
         with graph.inserting_before(activation):
             quantized = graph.call_function(QUANTIZE, (source, *quantize.args[1:]))
             restored = graph.call_function(DEQUANTIZE, (quantized, *quantize.args[1:]))
-        quantized.meta = dict(quantize.meta)
-        restored.meta = {**quantize.meta, "val": source.meta["val"]}
+        quantized.meta = {**quantize.meta, "val": fresh_like(quantize.meta["val"])}
+        restored.meta = {**quantize.meta, "val": fresh_like(source.meta["val"])}
         activation.replace_input_with(source, restored)

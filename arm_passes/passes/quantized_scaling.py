@@ -7,13 +7,13 @@ declared range, so none overflows. Declined: a single axis too long for its sum 
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.keep_for_quantization import scales_by_size
-from arm_passes.passes.mean import is_mean, reduced_axes
-from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, first_input, operands, shape_of
+from arm_passes.passes.mean import is_mean, reduced_axes, scales_by_size
+from arm_passes.passes.rewrite import Builder, Declined, Rewrite, dtype_of, first_input, operands, shape_of
 from arm_passes.passes.size_values import size_tensor
 from arm_passes.symbolic.ranges import Size, bounds
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE, edge, tosa
@@ -43,18 +43,6 @@ def _magnitude(node: Node) -> int:
     return limits.max - limits.min
 
 
-def why_it_overflows(node: Node) -> str | None:
-    """The reason to decline a quantized scaling, if there is one."""
-    most = _INT32_LIMIT // _magnitude(node)
-    for factor in _factors(node):
-        lowest, highest = bounds(factor)
-        if max(highest, -lowest) > most:
-            return f"its int32 arithmetic holds sizes up to {most}; declare a maximum no larger than that"
-        if node.target == edge.div.Scalar and lowest < 1:
-            return "it divides by a size that may be zero or negative"
-    return None
-
-
 def _spare_bits(magnitude: int) -> int:
     return (_INT32_LIMIT // magnitude).bit_length() - 1
 
@@ -80,7 +68,7 @@ class _Quotient:
         if self.magnitude * bounds(self.divisor * size)[1] > _INT32_LIMIT:
             self.divide(keep_bits=_spare_bits(self.magnitude * bounds(size)[1]))
         if self.magnitude * bounds(size)[1] > _INT32_LIMIT:
-            raise OverflowError("the sum over this many long axes does not fit in int32")
+            raise Declined("the sum over this many long axes does not fit in int32")
         self.numerator = self.build(edge.sum.dim_IntList, self.numerator, [axis], True, dtype=torch.int32)
         self.divisor = self.divisor * size
 
@@ -110,6 +98,21 @@ class LowerQuantizedScalingPass(Rewrite):
     """Computes what ``KeepSizeDependentOpsPass`` kept. In a shape bucket, ``n`` is a plain int."""
 
     targets = (edge.mean.dim, edge.mean.default, edge.mul.Scalar, edge.div.Scalar)
+
+    @classmethod
+    def takes(cls, node: Node, spec: Any) -> bool:
+        return is_quantized_scaling(node)
+
+    @classmethod
+    def check(cls, node: Node, spec: Any) -> None:
+        for factor in _factors(node) if is_quantized_scaling(node) else ():
+            (lowest, highest), most = bounds(factor), _INT32_LIMIT // _magnitude(node)
+            if max(highest, -lowest) > most:
+                raise Declined(
+                    f"its int32 arithmetic holds sizes up to {most}; declare a maximum no larger than that"
+                )
+            if node.target == edge.div.Scalar and lowest < 1:
+                raise Declined("it divides by a size that may be zero or negative")
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         if not is_quantized_scaling(node):

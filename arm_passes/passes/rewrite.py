@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import torch
@@ -13,14 +14,55 @@ from torch.fx.node import map_aggregate
 
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node
-from arm_passes.symbolic.guards import no_new_guards
+from arm_passes.symbolic.guards import GuardError, no_new_guards
 from arm_passes.symbolic.ranges import Size, always_equal
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.symbolic.sources import SYMBOLIC
-from arm_passes.upstream.arm import SPECIAL_DTYPE, ArmPass, aten_op, edge
+from arm_passes.upstream.arm import (
+    CAST,
+    DEQUANTIZE_OPS,
+    DISALLOW_TFA,
+    SPECIAL_DTYPE,
+    ArmPass,
+    TosaValueError,
+    aten_op,
+    edge,
+)
 from arm_passes.upstream.retrace import fake_call
 
 QPARAMS = ("input_qparams", "output_qparams")
+
+aten = torch.ops.aten
+
+
+class Declined(Exception):
+    """A pass cannot rewrite an operator. The message is the reason, for the user."""
+
+
+def operator_of(node: Node) -> str:
+    """The name of a node's operator without dialect or overload, such as ``add``; empty if it has none."""
+    schema = getattr(aten_op(node.target), "_schema", None)
+    return schema.name.partition("::")[2] if schema else ""
+
+
+def in_both_dialects(*names: str) -> tuple[Any, ...]:
+    """The ATen and the edge operator for each name, such as ``add.Tensor``."""
+    return tuple(attrgetter(name)(dialect) for name in names for dialect in (aten, edge))
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether an operand is a node that gives one tensor."""
+    return isinstance(value, Node) and isinstance(value.meta.get("val"), torch.Tensor)
+
+
+def is_float(value: Any) -> bool:
+    """Whether an operand is a node that gives a floating-point tensor."""
+    return is_tensor(value) and dtype_of(value).is_floating_point
+
+
+def is_quantized(node: Node) -> bool:
+    """Whether an operator reads a dequantized tensor. For graphs whose q and dq are not yet folded."""
+    return any(each.target in DEQUANTIZE_OPS for each in node.all_input_nodes)
 
 
 def shape_of(node: Node) -> list[Size]:
@@ -57,10 +99,13 @@ def input_qparams(node: Node) -> Any:
 
 
 class Builder:
-    """Creates nodes before ``source``, with its provenance. Sizes among the arguments become nodes."""
+    """Creates nodes before ``source``, with its provenance. Sizes among the arguments become nodes.
 
-    def __init__(self, source: Node, fake_mode: Any) -> None:
-        self.source, self.fake_mode = source, fake_mode
+    ``ops`` is the graph's dialect: ``aten`` before quantization, ``edge`` after.
+    """
+
+    def __init__(self, source: Node, fake_mode: Any, ops: Any = edge) -> None:
+        self.source, self.fake_mode, self.ops, self.meta = source, fake_mode, ops, source.meta
 
     def arguments(self, arguments: Any) -> Any:
         """``arguments`` with a node in place of each symbolic value."""
@@ -73,13 +118,18 @@ class Builder:
 
     def __call__(self, target: Any, *args: Any, **kwargs: Any) -> Node:
         values = map_arg((args, kwargs), lambda node: node.meta["val"])
-        value = fake_call(target, *values, self.fake_mode)
+        try:
+            value = fake_call(target, *values, self.fake_mode)
+        except TosaValueError as error:
+            raise Declined(f"TOSA refuses it: {error}") from error
         arguments = self.arguments((args, kwargs))
         with self.source.graph.inserting_before(self.source):
             node = self.source.graph.call_function(target, *arguments)
-        node.meta = {**self.source.meta, "val": value}
+        node.meta = {**self.meta, "val": value}
         node.meta.update({key: {} for key in QPARAMS if key in node.meta})
         node.meta.pop(SPECIAL_DTYPE, None)
+        if "custom" in node.meta:  # Arm's quantizer writes into it.
+            node.meta["custom"] = dict(node.meta["custom"])
         return node
 
     def inheriting(self, target: Any, *args: Any, **kwargs: Any) -> Node:
@@ -92,16 +142,48 @@ class Builder:
         """``tensor`` in another shape; no node if it has that shape already."""
         if same_shape(shape_of(tensor), shape):
             return tensor
-        return self(edge.view_copy.default, tensor, shape)
+        return self(aten.reshape.default if self.ops is aten else edge.view_copy.default, tensor, shape)
 
-    def constant(self, value: float, dtype: torch.dtype, rank: int = 1) -> Node:
+    def expand(self, tensor: Node, shape: list[Size]) -> Node:
+        """``tensor`` broadcast to ``shape``."""
+        if same_shape(shape_of(tensor), shape):
+            return tensor
+        return self(aten.expand.default if self.ops is aten else edge.expand_copy.default, tensor, shape)
+
+    def slice(self, tensor: Node, axis: int, start: Size, end: Size, step: int = 1) -> Node:
+        """``tensor[start:end:step]`` along ``axis``."""
+        target = aten.slice.Tensor if self.ops is aten else edge.slice_copy.Tensor
+        return self(target, tensor, axis, start, end, *([step] if step != 1 else []))
+
+    def permute(self, tensor: Node, order: list[int]) -> Node:
+        """``tensor`` with its axes in ``order``."""
+        return self(aten.permute.default if self.ops is aten else edge.permute_copy.default, tensor, order)
+
+    def cast(self, tensor: Node, dtype: torch.dtype) -> Node:
+        """``tensor`` in ``dtype``; no node if it has that dtype already."""
+        if dtype_of(tensor) == dtype:
+            return tensor
+        return self(aten.to.dtype, tensor, dtype) if self.ops is aten else self(CAST, tensor, dtype=dtype)
+
+    def constant(self, value: Any, dtype: torch.dtype, rank: int = 1) -> Node:
         """A tensor of one element."""
-        return self(edge.full.default, [1] * rank, value, dtype=dtype)
+        return self(self.ops.full.default, [1] * rank, value, dtype=dtype)
+
+    def again(self, node: Node, **changed: Any) -> Node:
+        """The operator of ``node``, with the arguments that are named changed."""
+        names = [each.name for each in aten_op(node.target)._schema.arguments]
+        args = [changed.pop(name, each) for name, each in zip(names, node.args, strict=False)]
+        return self(node.target, *args, **{**node.kwargs, **changed})
 
 
 def same_shape(left: list[Size], right: list[Size]) -> bool:
     """Whether two shapes agree over the declared ranges."""
     return len(left) == len(right) and all(map(always_equal, left, right))
+
+
+def dialect_of(graph_module: GraphModule) -> Any:
+    """``edge`` or ``aten``."""
+    return edge if any(aten_op(each.target) is not each.target for each in graph_module.graph.nodes) else aten
 
 
 @contextmanager
@@ -110,7 +192,7 @@ def tracing(graph_module: GraphModule) -> Iterator[Any]:
     fake_mode = detect_fake_mode([node.meta.get("val") for node in graph_module.graph.nodes])
     if fake_mode is None:
         raise ValueError("this pass needs a traced graph, with a fake tensor in each node's meta['val']")
-    with fake_mode, enable_python_dispatcher(), no_new_guards(fake_mode.shape_env):
+    with fake_mode, torch.no_grad(), enable_python_dispatcher(), no_new_guards(fake_mode.shape_env):
         yield fake_mode
 
 
@@ -121,6 +203,18 @@ class Rewrite(ArmPass):  # type: ignore[misc, valid-type]
     targets: ClassVar[Collection[Any]] = ()
     exported_program: Any = None  # The pass manager sets it for the length of a run.
 
+    @classmethod
+    def check(cls, node: Node, spec: Any) -> None:
+        """Raises ``Declined`` if ``node``, one of the ``targets``, cannot be lowered for the TOSA ``spec``.
+
+        The partitioner asks this of the edge program, before any pass has run.
+        """
+
+    @classmethod
+    def takes(cls, node: Node, spec: Any) -> bool:
+        """Whether this pass lowers ``node``, one of the ``targets``, whatever Arm's support checks say."""
+        return False
+
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         """The node that replaces ``node``, ``node`` itself if it was edited in place, or None to leave it."""
         raise NotImplementedError
@@ -128,26 +222,52 @@ class Rewrite(ArmPass):  # type: ignore[misc, valid-type]
     def call(self, graph_module: GraphModule) -> PassResult:
         return PassResult(graph_module, self.rewrite_all(graph_module))
 
+    def applies_to(self, node: Node) -> bool:
+        """Whether to offer ``node`` to ``rewrite``."""
+        return node.target in self.targets
+
+    def _rewritten(self, node: Node, build: Builder) -> Node | None:
+        return self.rewrite(node, build)
+
     def rewrite_all(self, graph_module: GraphModule) -> bool:
-        """Offers each node with one of the ``targets`` to ``rewrite``, and tells whether any changed."""
+        """Offers each node that the pass applies to to ``rewrite``, and tells whether any changed."""
         modified = False
         for module in graph_modules(graph_module):
-            nodes = [n for n in module.graph.nodes if n.op == "call_function" and n.target in self.targets]
+            nodes = [n for n in module.graph.nodes if n.op == "call_function" and self.applies_to(n)]
             if not nodes:
                 continue
-            changed = False
+            changed, count, ops = False, len(module.graph.nodes), dialect_of(module)
             with tracing(module) as fake_mode:
-                for node in nodes:
-                    replacement = self.rewrite(node, Builder(node, fake_mode))
+                for node in (each for each in nodes if not each._erased):
+                    replacement = self._rewritten(node, Builder(node, fake_mode, ops))
                     changed |= replacement is not None
                     if replacement not in (None, node):
                         node.replace_all_uses_with(replacement)
                         module.graph.erase_node(node)
-            if changed:
+            if changed or count != len(module.graph.nodes):
                 module.graph.eliminate_dead_code()
                 module.recompile()
                 modified = True
         return modified
+
+    def retraced(self, graph_module: GraphModule) -> GraphModule:
+        """The same graph, with each node's shape and dtype worked out again."""
+        return ArmPass.call(self, graph_module).graph_module
+
+
+class Respelling(Rewrite):
+    """A ``Rewrite`` of an operator that is valid as it stands. One that it declines is left as it is.
+
+    So is one that the user's configuration keeps out of quantization.
+    """
+
+    def _rewritten(self, node: Node, build: Builder) -> Node | None:
+        if build.ops is aten and node.meta.get(DISALLOW_TFA):
+            return None
+        try:
+            return self.rewrite(node, build)
+        except (Declined, GuardError):
+            return None
 
 
 class Correction(Rewrite):

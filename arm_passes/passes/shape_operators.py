@@ -13,8 +13,9 @@ import torch
 from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node
 
-from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, shape_of, tracing
+from arm_passes.passes.rewrite import Builder, Declined, Rewrite, dtype_of, shape_of, tracing
 from arm_passes.symbolic.canonical import erase_dead_sizes, is_size_node
+from arm_passes.symbolic.fractions import without_floats
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.symbolic.sources import SIZE
 from arm_passes.upstream.arm import CAST, SPECIAL_DTYPE, TosaSpecialDtype, current_spec, edge, tosa
@@ -88,7 +89,9 @@ class _Shapes:
             tensor, axis = size.args
             return self._operator(tosa.DIM.default, [_value(size)], self._measurable(tensor), axis=axis)
         if size.target not in _ARITHMETIC:
-            raise NotImplementedError(f"TOSA's shape operators cannot compute the size {_value(size)}")
+            if (exact := without_floats(_value(size))) is not None:
+                return self._size(self.build.arguments(exact))
+            raise Declined(f"TOSA's shape operators cannot compute the size {_value(size)}")
         left, right = map(self._size, size.args)
         lowest = bounds(_value(size.args[0]))[0]
         if size.target not in (operator.floordiv, operator.mod) or lowest >= 0:
@@ -132,7 +135,7 @@ class LowerSizesToShapesPass(Rewrite):
         erase_dead_sizes(graph)
         for node in graph.nodes:
             if not is_size_node(node) and any(map(is_size_node, node.all_input_nodes)):
-                raise NotImplementedError(f"TOSA's {node.target.__name__} takes no size that varies")
+                raise Declined(f"TOSA's {node.target.__name__} takes no size that varies")
         graph_module.recompile()
         return PassResult(graph_module, True)
 

@@ -10,7 +10,7 @@ from typing import Any
 from torch.fx import Node
 
 from arm_passes.passes.rewrite import Builder, Correction, first_input, operands, shape_of
-from arm_passes.passes.windows import trailing_of, windows_of
+from arm_passes.passes.windows import check_weight, trailing_of, windows_of
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import edge, stock_pass
 
@@ -21,6 +21,10 @@ class SizeAdjustInputPass(Correction, _Stock):
     """Cuts off the elements that no window reads."""
 
     targets = (edge.convolution.default, edge.max_pool2d.default, edge.avg_pool2d.default)
+
+    @classmethod
+    def check(cls, node: Node, spec: Any) -> None:
+        check_weight(node)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         if operands(node).get("transposed"):

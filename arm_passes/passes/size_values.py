@@ -2,7 +2,8 @@
 -> the same operator on a tensor that holds the number
 
 TOSA has no operator from a shape to a tensor. So ``n`` is counted: ``sum(repeat([1], n))``. A quantized
-real number, such as ``n ** -0.5``, is sliced from a table of its values.
+real number, such as ``n ** -0.5``, is sliced from a table of its values, and so is one that will be rounded:
+TOSA's division is not exact.
 """
 
 import operator
@@ -12,9 +13,20 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.constants import add_constant
-from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, operands, shape_of
+from arm_passes.passes.rewrite import (
+    Builder,
+    Declined,
+    Rewrite,
+    dtype_of,
+    is_float,
+    is_tensor,
+    operands,
+    operator_of,
+    shape_of,
+)
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.fractions import as_fraction
 from arm_passes.symbolic.ranges import bounds, tabulate
 from arm_passes.upstream.arm import CAST, QUANTIZE, current_spec, edge, tosa
 
@@ -57,7 +69,7 @@ def _evaluate(build: Builder, size: Any, dtype: torch.dtype) -> Node:
     if size.target in (operator.pow, torch.sym_sqrt):  # type: ignore[attr-defined]
         base, exponent = (_evaluate(build, arg, dtype) for arg in (*size.args, 0.5)[:2])
         return build(edge.pow.Tensor_Tensor, base, exponent)
-    raise NotImplementedError(f"TOSA cannot compute the number {size.meta['val']}")
+    raise Declined(f"TOSA cannot compute the number {size.meta['val']}")
 
 
 def size_tensor(build: Builder, size: Any, dtype: torch.dtype, rank: int = 1) -> Node:
@@ -74,10 +86,35 @@ def size_tensor(build: Builder, size: Any, dtype: torch.dtype, rank: int = 1) ->
     return build.view(value if dtype_of(value) == dtype else build(CAST, value, dtype=dtype), [1] * rank)
 
 
+def _must_be_exact(size: Any, node: Node, at_output: bool = True, depth: int = 4) -> bool:
+    """Whether a real number soon becomes an integer or a boolean, so that its last bit matters."""
+    if not isinstance(size, torch.SymFloat) or node.target == QUANTIZE or depth < 0:
+        return False
+    if node.op == "output":
+        return at_output
+    if not is_float(node) or operator_of(node) in ("ceil", "floor", "round"):
+        return is_tensor(node)
+    return any(_must_be_exact(size, user, at_output, depth - 1) for user in node.users)
+
+
 class LowerSizeValuesPass(Rewrite):
     """Gives each size that is used as a number a tensor. Runs before q and dq are folded."""
 
     targets = (*TENSOR_FORMS, *FILLS)
+
+    @classmethod
+    def check(cls, node: Node, spec: Any) -> None:
+        size = operands(node)[FILLS.get(node.target, "other")]
+        is_compared = dtype_of(node) == torch.bool and isinstance(size, torch.SymFloat) and as_fraction(size)
+        if (
+            is_dynamic(size)
+            and not is_compared
+            and _must_be_exact(size, node, at_output=False)
+            and tabulate(size) is None
+        ):
+            raise Declined(
+                "it rounds a real function of the sizes, which needs a table; declare smaller maxima"
+            )
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         named, shape = operands(node), shape_of(node)
@@ -87,7 +124,7 @@ class LowerSizeValuesPass(Rewrite):
         if node.target in TENSOR_FORMS:
             x = named["self"]
             dtype = dtype_of(x) if dtype_of(node) == torch.bool else dtype_of(node)
-            other = size_tensor(build, size, dtype, len(shape))
+            other = self._tensor(build, size, dtype, len(shape))
             return build(TENSOR_FORMS[node.target], x, other, *node.args[2:], **node.kwargs)
         for user in list(node.users):
             if user.target == QUANTIZE:
@@ -99,7 +136,16 @@ class LowerSizeValuesPass(Rewrite):
             else:
                 continue
             node.graph.erase_node(user)
-        return self._filled(build, size_tensor(build, size, dtype_of(node)), shape) if node.users else node
+        return self._filled(build, self._tensor(build, size, dtype_of(node)), shape) if node.users else node
+
+    def _looked_up(self, build: Builder, index: Any, values: list[Any], dtype: torch.dtype) -> Node:
+        table = add_constant(self.exported_program, "by_size", lambda: torch.tensor(values).to(dtype))
+        return build.slice(table, 0, index, index + 1)
+
+    def _tensor(self, build: Builder, size: Any, dtype: torch.dtype, rank: int = 1) -> Node:
+        if not _must_be_exact(size, build.source) or (table := tabulate(size)) is None:
+            return size_tensor(build, size, dtype, rank)
+        return build.view(self._looked_up(build, *table, dtype), [1] * rank)
 
     def _quantized(self, build: Builder, size: Any, quantize: Node) -> Node:
         _, scale, zero_point, low, high, dtype = operands(quantize).values()
@@ -108,11 +154,10 @@ class LowerSizeValuesPass(Rewrite):
                 tosa.RESCALE.default, size_tensor(build, size, torch.int32), dtype, [1 / scale], 0, zero_point
             )
         if (table := tabulate(size)) is None:
-            raise NotImplementedError(f"the INT profile cannot compute the real number {size}")
+            raise Declined(f"the INT profile cannot compute the real number {size}")
         index, values = table
         steps = [min(max(round(value / scale) + zero_point, low), high) for value in values]
-        constant = add_constant(self.exported_program, "by_size", lambda: torch.tensor(steps, dtype=dtype))
-        return build(edge.slice_copy.Tensor, constant, 0, index, index + 1)
+        return self._looked_up(build, index, steps, dtype)
 
     @staticmethod
     def _filled(build: Builder, value: Node, shape: list[Any]) -> Node:

@@ -8,16 +8,12 @@ import math
 
 from torch.fx import Node
 
+from arm_passes.passes.exact_slice import offset_of
 from arm_passes.passes.fit import fit
 from arm_passes.passes.rewrite import Builder, Rewrite, operands, shape_of
 from arm_passes.symbolic.canonical import touches_dynamic
-from arm_passes.symbolic.ranges import Size, larger
+from arm_passes.symbolic.ranges import Size
 from arm_passes.upstream.arm import edge
-
-
-def counted_from_front(start: Size | None, size: Size) -> Size:
-    """A slice's start as an offset. The comparison is forbidden as a guard, should the sign vary."""
-    return 0 if start is None else larger(start + size, 0) if start < 0 else start
 
 
 def take(build: Builder, x: Node, axis: int, start: Size, count: Size, step: int = 1) -> Node:
@@ -25,9 +21,10 @@ def take(build: Builder, x: Node, axis: int, start: Size, count: Size, step: int
     shape = shape_of(x)
     if isinstance(count, int) and count == 1:
         step = 1
-    covered = fit(build, x, {axis: (-start, start + count * step - shape[axis])})
+    margins = {axis: (-start, start + count * step - shape[axis])}
     if step == 1:
-        return covered
+        return fit(build, x, margins, None)
+    covered = fit(build, x, margins)
     # Four dimensions whatever the rank, to stay under TOSA's limit of six.
     rows = build.view(covered, [math.prod(shape[:axis]), count, step, math.prod(shape[axis + 1 :])])
     return build.view(fit(build, rows, {2: (0, 1 - step)}), [*shape[:axis], count, *shape[axis + 1 :]])
@@ -43,5 +40,5 @@ class RewriteDynamicSlicePass(Rewrite):
         if not touches_dynamic(node) and step == 1:
             return None
         axis %= len(shape_of(x))
-        start = counted_from_front(start, shape_of(x)[axis])
+        start = offset_of(start, shape_of(x)[axis])
         return take(build, x, axis, start, shape_of(node)[axis], step)

@@ -9,7 +9,8 @@ from typing import Any
 
 from torch.fx import Node
 
-from arm_passes.passes.rewrite import first_input, operands, shape_of
+from arm_passes.passes.rewrite import Declined, first_input, operands, shape_of
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import Size, settled
 
 TO_CHANNELS_LAST = [0, 2, 3, 1]
@@ -64,3 +65,9 @@ def windows_of(node: Node) -> dict[int, Window]:
 def trailing_of(node: Node, axis: int) -> Size:
     """The trailing padding of an edge operator, for the very output size that torch traced."""
     return windows_of(node)[axis].trailing_padding(shape_of(first_input(node))[axis], shape_of(node)[axis])
+
+
+def check_weight(node: Node) -> None:
+    """Declines an operator that becomes a convolution, if its window varies."""
+    if (weight := operands(node).get("weight")) and is_dynamic(shape_of(weight)):
+        raise Declined("its weight has a dynamic shape")

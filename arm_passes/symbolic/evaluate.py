@@ -127,3 +127,9 @@ def truth(condition: Any, box: Box) -> bool | None:
             return ends.pop() if len(ends) == 1 else None
     values = _values(condition, box)
     return bool(values.pop()) if values is not None and len(values) == 1 else None
+
+
+def fails_somewhere(condition: Any, box: Box) -> bool:
+    """Whether ``condition`` is false at some point near the corners of ``box``."""
+    corners = tuple((symbol, tuple(sorted({*sizes[:3], *sizes[-2:]}))) for symbol, sizes in box)
+    return False in (_values(condition, corners) or ())

@@ -1,5 +1,7 @@
 """Answers questions about sizes from their declared ranges, without adding a guard."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +11,8 @@ import torch
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from arm_passes.symbolic.evaluate import MOST_POINTS, Box, compiled, extremes, truth
+from arm_passes.symbolic.evaluate import MOST_POINTS, Box, compiled, extremes, fails_somewhere, truth
+from arm_passes.symbolic.sources import SYMBOLIC
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_LISTED = 8192
@@ -38,7 +41,9 @@ class _Declared:
 
 
 def _declared(shape_env: ShapeEnv) -> _Declared:
-    return shape_env.__dict__.setdefault("_declared", _Declared(len(shape_env.guards)))
+    # Export freezes the environment, which then counts each guard that it is still given.
+    late = shape_env.counter["ignored_backward_guard"]
+    return shape_env.__dict__.setdefault("_declared", _Declared(max(len(shape_env.guards) - late, 0)))
 
 
 def declare_ranges(shape_env: ShapeEnv, range_constraints: Mapping[Any, Any]) -> None:
@@ -55,12 +60,16 @@ def export_guards(shape_env: ShapeEnv) -> list[sympy.Basic]:
 
 
 def sizes_left_out(shape_env: ShapeEnv | None) -> list[sympy.Basic]:
-    """The assumptions of export that exclude sizes from the middle of a declared range."""
+    """The assumptions of export that exclude sizes, or combinations of sizes, from the declared ranges."""
     if shape_env is None:
         return []
-    suspects = [guard for guard in export_guards(shape_env) if len(guard.free_symbols) == 1]
-    spans = ((guard, *_box(guard, shape_env, least=2)[0]) for guard in suspects)
-    return [guard for guard, s, sizes in spans if not truth(guard, ((s, range(sizes[0], sizes[-1] + 1)),))]
+    found = []
+    for guard in export_guards(shape_env):
+        box = tuple((s, range(sizes[0], sizes[-1] + 1)) for s, sizes in _box(guard, shape_env, least=2))
+        # Of several sizes, only a condition that is seen to fail counts: most are too hard to decide.
+        if not truth(guard, box) and (len(box) == 1 or fails_somewhere(guard, box)):
+            found.append(guard)
+    return found
 
 
 def _allowed_by_export(symbol: sympy.Symbol, sizes: range, guards: list[sympy.Basic]) -> Sequence[int]:
@@ -125,14 +134,40 @@ def as_symint(expr: sympy.Expr, shape_env: ShapeEnv) -> torch.SymInt:
     return shape_env.create_symintnode(expr, hint=int(example) if example.is_number else None)  # type: ignore[return-value]
 
 
+def example_value(size: Any) -> Any:
+    """A size at the example inputs; any other value as it is."""
+    if not isinstance(size, SYMBOLIC):
+        return size
+    node: Any = size.node
+    env = node.shape_env
+    if node.hint is not None:
+        return node.hint
+    point = {
+        s: env.backed_var_to_val.get(s, max(env.var_to_range[s].lower, 2)) for s in node.expr.free_symbols
+    }
+    return node.pytype(node.expr.xreplace(point))
+
+
+def _integer_parts(expr: Any) -> set[Any]:
+    if expr.is_number or expr.is_integer:
+        return set() if expr.is_number else {expr}
+    return set().union(*map(_integer_parts, expr.args))
+
+
 def tabulate(value: Any) -> tuple[torch.SymInt, list[float]] | None:
-    """An index and a table that holds ``value`` there, if it depends on one symbol of a modest range."""
+    """An index and a table that holds ``value`` there, if the sizes that it depends on have modest ranges."""
     env, expr = value.node.shape_env, value.node.expr
-    (symbol, sizes), *others = _box(expr, env)
-    low, high = sizes[0], sizes[-1]
-    if others or high - low > MOST_POINTS or (function := compiled(expr, [symbol])) is None:
+    parts = _integer_parts(expr)
+    axes = sorted(parts if len(parts) == 1 < len(expr.free_symbols) else expr.free_symbols, key=str)
+    names = [sympy.Dummy(integer=True) for _ in axes]
+    spans = [range(low, high + 1) for low, high in (bounds(as_symint(axis, env)) for axis in axes)]
+    function = compiled(expr.xreplace(dict(zip(axes, names, strict=True))), names)
+    if function is None or math.prod(span.stop - span.start for span in spans) > MOST_POINTS:
         return None
-    return as_symint(symbol, env) - low, [function((size,)) for size in range(low, high + 1)]
+    index: Any = 0
+    for axis, span in zip(axes, spans, strict=True):
+        index = index * len(span) + as_symint(axis, env) - span.start
+    return index, list(map(function, itertools.product(*spans)))
 
 
 def settled(size: Size) -> Size:
@@ -160,6 +195,18 @@ def equal_despite_guards(left: Size, right: Size) -> bool:
     expr, env = difference.node.expr, difference.node.shape_env
     box = tuple((symbol, _declared_sizes(symbol, env, 1)) for symbol in sorted(expr.free_symbols, key=str))
     return extremes(expr, box) == (0, 0)
+
+
+def differ_at_size_one(left: Size, right: Size) -> bool:
+    """Whether two sizes may differ where a dimension is 1, which torch takes to be impossible."""
+    difference: Any = left - right
+    if isinstance(difference, int):
+        return difference != 0
+    expr = difference.node.expr
+    box = _box(expr, difference.node.shape_env)
+    if not box:
+        return expr != 0
+    return any(extremes(expr.xreplace({s: sympy.S.One}), box) != (0, 0) for s, sizes in box if sizes[0] == 1)
 
 
 def larger(left: Size, right: Size) -> Size:

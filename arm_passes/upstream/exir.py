@@ -1,50 +1,24 @@
 """Workarounds for exir's partitioning protocol."""
 
 import copy
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
 from executorch.exir.backend.backend_details import BackendDetails
 from executorch.exir.backend.partitioner import PartitionResult
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.ranges import example_value, shape_env_of
 from arm_passes.upstream.arm import RELEASE, take
 
+_CHANNELS_LAST = ((0, 2, 3, 1), (0, 1, 3, 4, 2), (0, 2, 3, 4, 1))
 _BACKEND_API = "exir.backend.backend_api"
 _create_partitions = take(_BACKEND_API, "_create_partitions")
 _duplicate_constants = take(_BACKEND_API, "_maybe_duplicate_constant_nodes")
 _updated_signature = take("backends.arm._passes", "arm_pass_manager._get_updated_graph_signature")
-
-
-class DeferredTags(dict[str, Any]):
-    """``partition_tags`` that are settled when exir comes to lower them.
-
-    exir forbids graph edits inside ``partition()``, and hands that method fake weights. By the time it
-    iterates over the tags, it has compared the graphs and put the real weights back. Any other reader
-    gets the tags as they stand.
-    """
-
-    def __init__(self, tags: dict[str, Any], settle: Callable[[], dict[str, Any]]) -> None:
-        super().__init__(tags)
-        self._settle: Callable[[], dict[str, Any]] | None = settle
-
-    def _settle_for(self, reader: str) -> None:
-        if self._settle is not None and reader == f"executorch.{_BACKEND_API}":
-            settle, self._settle = self._settle, None
-            tags = settle()
-            self.clear()
-            self.update(tags)
-
-    def keys(self) -> Any:
-        self._settle_for(sys._getframe(1).f_globals["__name__"])
-        return super().keys()
-
-    def items(self) -> Any:
-        self._settle_for(sys._getframe(1).f_globals["__name__"])
-        return super().items()
 
 
 def copy_sharing_weights(program: ExportedProgram) -> ExportedProgram:
@@ -67,14 +41,19 @@ def adopt(program: ExportedProgram, other: ExportedProgram) -> None:
     program.__dict__.update(other.__dict__)
 
 
+def duplicate_constants(program: ExportedProgram, tags: dict[str, Any]) -> None:
+    """Gives each partition its own copy of a constant that it shares."""
+    batches: Iterable[Any] = [tags.keys()] if RELEASE >= (1, 6) else tags
+    for batch in batches:
+        _duplicate_constants(program, batch)
+
+
 def extract_partitions(program: ExportedProgram, tags: dict[str, Any]) -> Iterator[ExportedProgram]:
     """Cuts a tagged program up as exir does, which spoils it, and yields each partition's program."""
     if shape_env := shape_env_of(program.graph_module):
         # torch 2.13 leaves these behind after exir's own retraces, and then refuses the next one.
         shape_env.pending_fresh_unbacked_symbols.clear()
-    batches: Iterable[Any] = [tags.keys()] if RELEASE >= (1, 6) else tags
-    for batch in batches:
-        _duplicate_constants(program, batch)
+    duplicate_constants(program, tags)
     for calls in _create_partitions(program.graph_module, PartitionResult(program, tags), program).values():
         for call in calls:
             yield call.meta.pop("submodule_program")
@@ -83,3 +62,13 @@ def extract_partitions(program: ExportedProgram, tags: dict[str, Any]) -> Iterat
 def backend_named(backend_id: str) -> Any:
     """The backend class that exir finds under ``backend_id``."""
     return next(cls for cls in BackendDetails.__subclasses__() if cls.__name__ == backend_id)
+
+
+def memory_order(example: torch.Tensor) -> tuple[int, ...]:
+    """The order in which the device stores the dimensions of a tensor that was traced as ``example``."""
+    sizes, strides = (
+        [example_value(each) for each in values] for values in (example.shape, example.stride())
+    )
+    with unset_fake_temporarily():
+        order = torch.empty_strided(sizes, strides, device="meta").dim_order()
+    return order if order in _CHANNELS_LAST else tuple(range(example.dim()))

@@ -1,9 +1,10 @@
-"""Reads the structure of a TOSA file. Imports no torch.
+"""Reads the structure of a TOSA file, and gives it more outputs. Imports no torch.
 
 tosa-tools 2026.5 ships generated Python classes for this and 2026.11 does not. The few fields needed here
 have kept their slots in the schema, as flatbuffers requires.
 """
 
+import struct
 from typing import Any, NamedTuple
 
 import tosa_serializer
@@ -70,7 +71,26 @@ def _block(block: Table) -> Block:
     return Block(operators, tensors, _strings(block, 3), _strings(block, 4))
 
 
+def _block_tables(tosa: bytes) -> list[Table]:
+    graph = Table(tosa, encode.Get(packer.uoffset, tosa, 0))
+    return [block for region in _tables(graph, 1) for block in _tables(region, 1)]
+
+
 def read_blocks(tosa: bytes) -> list[Block]:
     """The main block, then those of any branches and loops."""
-    graph = Table(tosa, encode.Get(packer.uoffset, tosa, 0))
-    return [_block(block) for region in _tables(graph, 1) for block in _tables(region, 1)]
+    return list(map(_block, _block_tables(tosa)))
+
+
+def with_outputs(tosa: bytes, names: list[str]) -> bytes:
+    """The same graph, returning the tensors ``names`` of its main block.
+
+    An offset in a flatbuffer points forward, so the new list goes after the end of the file.
+    """
+    block, edited = _block_tables(tosa)[0], bytearray(tosa + bytes(-len(tosa) % 4))
+    field, vector = block.Pos + _field(block, 4), len(edited)
+    struct.pack_into("<I", edited, field, vector - field)
+    edited += struct.pack("<I", len(names)) + bytes(4 * len(names))
+    for index, name in enumerate(map(str.encode, names), 1):
+        struct.pack_into("<I", edited, vector + 4 * index, len(edited) - vector - 4 * index)
+        edited += struct.pack("<I", len(name)) + name + bytes(4 - len(name) % 4)
+    return bytes(edited)

@@ -13,6 +13,8 @@ aten = torch.ops.aten
 # The first of Arm's passes that needs a dynamic slice or pad to be lowered already.
 FIRST_VIEW_OR_PAD_PASS = "FuseViewCopyTransformPass" if RELEASE >= (1, 5) else "RewritePadPass"
 
+# Passes that we drop, and that only later releases have.
+ABSENT_PASSES: set[str] = set()
 WHY_NO_CONVERTING_COPY = (
     None if RELEASE >= (1, 6) else "its broadcast or cast would be dropped; it needs executorch 1.6 or later"
 )

@@ -1,12 +1,13 @@
 """Runs a stock pass so that a size it hands to a graph becomes a node, and its retrace is cheap.
 
-Most of Arm's passes end by replaying the whole graph on fake tensors. Nothing here is patched for the
-process: the behaviour is mixed into a private copy of one pass object, and into one graph at a time.
+Most of Arm's passes end by replaying the whole graph on fake tensors. The behaviour is mixed into
+a private copy of one pass object, and into one graph at a time.
 """
 
 import copy
+import operator
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
@@ -14,11 +15,13 @@ from typing import Any
 import torch
 from executorch.exir.pass_base import ExportPass, NodeMetadata, PassResult, ProxyValue
 from torch._subclasses import FakeTensor
+from torch._subclasses.fake_tensor import in_kernel_invocation_manager
 from torch.fx import Graph, GraphModule, Node, Proxy, map_arg
 from torch.fx._lazy_graph_module import _LazyGraphModule
-from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings
+from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings, statically_known_true
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import _COPY_META_FIELDS
+from torch.utils._pytree import tree_leaves
 
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
@@ -98,24 +101,51 @@ def _is_explicit_and_symbolic(shape: Any) -> bool:
     return is_dynamic(shape) and not any(isinstance(size, int) and size < 0 for size in shape)
 
 
+def shares_storage(left: Any, right: Any) -> bool:
+    """Whether two traced values are tensors that alias each other."""
+    return torch.is_tensor(left) and torch.is_tensor(right) and torch._C._is_alias_of(left, right)
+
+
+def fresh_like(value: Any) -> Any:
+    """A fake tensor with the metadata of ``value``, and an identity and a storage of its own."""
+    mode = value.fake_mode
+    unguarded = mode.shape_env.suppress_guards() if mode.shape_env else nullcontext()
+    with in_kernel_invocation_manager(mode), unguarded:
+        empty = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+    return FakeTensor(mode, empty.requires_grad_(value.requires_grad), value.fake_device)
+
+
+def _is_new_tensor(result: Any, operands: Any) -> bool:
+    """Whether ``fresh_like(result)`` is all that running the kernel again would give."""
+    if type(result) is not FakeTensor or result.constant is not None or result.layout is not torch.strided:
+        return False
+    if result.is_complex() or not statically_known_true(result.storage_offset() == 0):
+        return False
+    return not any(shares_storage(result, each) for each in tree_leaves(operands))
+
+
 def fake_call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], fake_mode: Any) -> Any:
-    """``target(*args, **kwargs)`` on traced values, under ``fake_mode``, which the caller has entered."""
+    """``target(*args, **kwargs)`` on traced values, under ``fake_mode``, which the caller has entered.
+
+    No two calls return one tensor or one storage, unless the operator aliases its input: ``make_fx`` and
+    others tell values apart by those.
+    """
     if target is edge.view_copy.default and _is_explicit_and_symbolic(args[1]):
         # torch would work out the view's strides, for which it branches on divisibility. A copy needs none.
         return args[0].new_empty(args[1])
     results, schema = _results.get(), getattr(target, "_schema", None)
-    if results is None or getattr(schema, "is_mutable", False):
+    if results is None or schema is None or schema.is_mutable:
         return target(*args, **kwargs)
     try:
         key = target, id(fake_mode), _describe(args), _describe(tuple(kwargs.items()))
     except _Uncacheable:
         return target(*args, **kwargs)
     if key in results:
-        return results[key][0]
+        return fresh_like(results[key])
     result = target(*args, **kwargs)
     is_data_dependent = fake_mode.shape_env and fake_mode.shape_env.pending_fresh_unbacked_symbols
-    if not is_data_dependent and getattr(result, "constant", None) is None:
-        results[key] = result, fake_mode  # Holding the mode keeps its id from being reused.
+    if not is_data_dependent and _is_new_tensor(result, (args, kwargs)):
+        results[key] = fresh_like(result)  # An in-place operator may yet change the result's own shape.
     return result
 
 
@@ -247,3 +277,18 @@ def with_generated_code(graph_module: GraphModule) -> GraphModule:
     plain = GraphModule(graph_module, graph_module.graph)
     plain.meta = graph_module.meta
     return plain
+
+
+def copy_of(graph_module: GraphModule) -> GraphModule:
+    """A module with its own graphs, under the same node names, that shares the weights."""
+    graph, attributes = Graph(), {}
+    copies: dict[Node, Node] = {}
+    graph.set_codegen(graph_module.graph._codegen)
+    for node in graph_module.graph.nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+        if node.op in ("get_attr", "call_module"):
+            value = operator.attrgetter(node.target)(graph_module)
+            attributes[node.target] = copy_of(value) if isinstance(value, GraphModule) else value
+    copied = _LazyGraphModule(attributes, graph)
+    copied.meta = dict(graph_module.meta)
+    return copied

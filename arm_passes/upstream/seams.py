@@ -1,4 +1,4 @@
-"""The four places where the corrected pipeline enters Arm's backend.
+"""The places where the corrected pipeline enters ExecuTorch.
 
 A compile spec drops keys that it does not know, and the backend id must stay stock because the device
 runtime looks it up. So there is no argument through which to hand over another pass list. These wrappers
@@ -12,6 +12,7 @@ from functools import wraps
 from typing import Any, Protocol
 
 from arm_passes.upstream.arm import take
+from arm_passes.upstream.exir import duplicate_constants
 
 _lock = threading.Lock()
 _installed = False
@@ -25,6 +26,13 @@ class Callbacks(Protocol):
 
     def preprocess(self, stock: Callable[[Any, Any], Any], program: Any, compile_spec: Any) -> Any:
         """Lowers one delegate to TOSA."""
+
+    def before_cutting(self, program: Any, tags: dict[str, Any]) -> bool:
+        """May edit a tagged program and its ``tags``, and tells whether it did.
+
+        exir forbids edits inside ``partition()``, and hands that method fake weights. By now it has compared
+        the graphs and put the real weights back.
+        """
 
     def is_correcting(self) -> bool:
         """Whether the calling thread runs the corrected pipeline."""
@@ -44,6 +52,20 @@ def install(callbacks: Callbacks) -> None:
         stock_preprocess = take("backends.arm.tosa.backend", "TOSABackend._preprocess")
         stock_visitors = take("backends.arm.operators", "node_visitor.get_node_visitors")
         transposed = take("backends.arm.operators.op_tosa_transpose_conv2d", "TransposeConv2dVisitor")
+        backend_api = take("exir.backend", "backend_api")
+        cutters = {
+            name: take("exir.backend.backend_api", name)
+            for name in ("_create_partitions", "_partition_and_lower")
+        }
+
+        def settled_first(cut: Callable[..., Any]) -> Callable[..., Any]:
+            @wraps(cut)
+            def wrapper(module: Any, result: Any, program: Any, is_submodule: bool = False) -> Any:
+                if not is_submodule and callbacks.before_cutting(program, result.partition_tags):
+                    duplicate_constants(program, result.partition_tags)
+                return cut(module, result, program, is_submodule)
+
+            return wrapper
 
         @wraps(stock_transform)
         def transform(manager: Any, exported_program: Any, graph_module: Any) -> Any:
@@ -74,4 +96,6 @@ def install(callbacks: Callbacks) -> None:
         manager_module.GraphModulePassManager = graph_module_manager
         backend._preprocess = staticmethod(preprocess)
         visitor_module.get_node_visitors = get_node_visitors
+        for name, cut in cutters.items():
+            setattr(backend_api, name, settled_first(cut))
         _installed = True

@@ -11,26 +11,32 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from arm_passes.buckets.sizes import hint
+from arm_passes.upstream.exir import memory_order
 from arm_passes.verification.errors import ExecutionError
 from arm_passes.verification.pool import WorkerPool
 
 __all__ = ["Executor", "call_with_control_flow", "graph_inputs", "user_outputs"]
 
-_CHANNELS_LAST = ((0, 2, 3, 1), (0, 1, 3, 4, 2), (0, 2, 3, 4, 1))
 _BITS = {1: torch.uint8, 2: torch.uint16}
 
+State = dict[str, torch.Tensor]
 DelegateHook = Callable[[Any, Sequence[torch.Tensor], list[torch.Tensor] | None], None]
 
 
-def graph_inputs(program: ExportedProgram, inputs: Sequence[Any]) -> list[Any]:
-    """A value for each placeholder: the user's ``inputs`` among the program's own tensors."""
+def graph_inputs(program: ExportedProgram, inputs: Sequence[Any], state: State | None = None) -> list[Any]:
+    """A value for each placeholder: the user's ``inputs`` among the program's own tensors, or ``state``'s."""
     specs = program.graph_signature.input_specs
     wanted = sum(spec.kind == InputKind.USER_INPUT for spec in specs)
     if wanted != len(inputs):
         raise ValueError(f"the program takes {wanted} inputs, not {len(inputs)}")
-    given, state = iter(inputs), {**program.constants, **program.state_dict}
-    return [next(given) if spec.kind == InputKind.USER_INPUT else state[str(spec.target)] for spec in specs]
+    given, own = iter(inputs), {**program.constants, **program.state_dict, **(state or {})}
+    return [next(given) if spec.kind == InputKind.USER_INPUT else own[str(spec.target)] for spec in specs]
+
+
+def new_state(program: ExportedProgram, outputs: Sequence[Any]) -> State:
+    """The new values of the updated buffers, among the ``outputs`` of the graph."""
+    results = zip(program.graph_signature.output_specs, outputs, strict=True)
+    return {str(spec.target): each for spec, each in results if spec.kind == OutputKind.BUFFER_MUTATION}
 
 
 def user_outputs(program: ExportedProgram, outputs: Sequence[Any]) -> list[Any]:
@@ -70,15 +76,8 @@ class _Interpreter(fx.Interpreter):
         return call_with_control_flow(target, args, kwargs)
 
 
-def _memory_order(example: torch.Tensor) -> tuple[int, ...]:
-    """The order in which the device stores the dimensions of a tensor that was traced as ``example``."""
-    sizes, strides = ([hint(each) for each in values] for values in (example.shape, example.stride()))
-    order = torch.empty_strided(sizes, strides, device="meta").dim_order()
-    return order if order in _CHANNELS_LAST else tuple(range(example.dim()))
-
-
 def _to_array(tensor: torch.Tensor, example: torch.Tensor) -> np.ndarray:
-    tensor = tensor.detach().permute(_memory_order(example)).contiguous()
+    tensor = tensor.detach().permute(memory_order(example)).contiguous()
     if tensor.is_floating_point() and tensor.dtype != torch.float16 and tensor.element_size() in _BITS:
         tensor = tensor.view(_BITS[tensor.element_size()])  # numpy has no such type
     return tensor.numpy()
@@ -93,7 +92,7 @@ def _to_tensor(array: np.ndarray, example: torch.Tensor) -> torch.Tensor:
         return tensor.reshape(())
     if tensor.dim() != example.dim():
         raise ExecutionError(f"the TOSA graph returns rank {tensor.dim()} where {example.dim()} is expected")
-    order = _memory_order(example)
+    order = memory_order(example)
     return tensor.permute([order.index(dim) for dim in range(len(order))])
 
 
@@ -122,20 +121,36 @@ class Executor:
         self._pool.close()
 
     def run(
-        self, program: ExportedProgram, inputs: Sequence[Any], on_delegate: DelegateHook | None = None
+        self,
+        program: ExportedProgram,
+        inputs: Sequence[Any],
+        on_delegate: DelegateHook | None = None,
+        state: State | None = None,
+        inner: list[torch.Tensor] | None = None,
     ) -> list[torch.Tensor]:
         """The flat user outputs of a lowered edge ``program`` for its flat user ``inputs``.
 
         ``on_delegate`` is told each delegate, its inputs, and its outputs or None if it could not run.
+        ``state`` carries the updated buffers from call to call. ``inner`` gets each quantized tensor that a
+        delegate takes or computes.
         """
-        interpreter = _Interpreter(program.graph_module, functools.partial(self._call, on_delegate))
+        interpreter = _Interpreter(program.graph_module, functools.partial(self._call, on_delegate, inner))
         with torch.no_grad():
-            return user_outputs(program, interpreter.run(*graph_inputs(program, inputs)))
+            outputs = interpreter.run(*graph_inputs(program, inputs, state))
+        if state is not None:
+            state.update(new_state(program, outputs))
+        return user_outputs(program, outputs)
 
-    def _call(self, hook: DelegateHook | None, delegate: Any, inputs: Sequence[Any]) -> list[torch.Tensor]:
+    def _call(
+        self,
+        hook: DelegateHook | None,
+        inner: list[torch.Tensor] | None,
+        delegate: Any,
+        inputs: Sequence[Any],
+    ) -> list[torch.Tensor]:
         outputs = None
         try:
-            outputs = self.run_delegate(delegate, inputs)
+            outputs = self.run_delegate(delegate, inputs, inner)
             return outputs
         finally:
             if hook:
@@ -149,7 +164,9 @@ class Executor:
             raise ExecutionError(f"a delegate of {delegate.backend_id} holds no TOSA")
         return self._tosa_of(delegate)
 
-    def run_delegate(self, delegate: Any, inputs: Sequence[Any]) -> list[torch.Tensor]:
+    def run_delegate(
+        self, delegate: Any, inputs: Sequence[Any], inner: list[torch.Tensor] | None = None
+    ) -> list[torch.Tensor]:
         """The outputs of one ``LoweredBackendModule``."""
         if not all(isinstance(each, torch.Tensor) for each in inputs):
             raise ExecutionError("a size crosses the delegate's boundary; TOSA takes tensors only")
@@ -160,8 +177,11 @@ class Executor:
         dtypes = [str(each.dtype).removeprefix("torch.") for each in inputs]
         specs = {spec.key: bytes(spec.value) for spec in delegate.compile_specs}
         level = "EIGHTK" if b"+8k" in specs.get("tosa_spec", b"").lower() else "NONE"
-        results = self._pool.run(self.tosa(delegate), arrays, dtypes, level)
+        results = self._pool.run(self.tosa(delegate), arrays, dtypes, level, inner is not None)
         returned = user_outputs(program, program.graph.output_node().args[0])
+        if inner is not None:
+            inner += [*inputs, *(torch.from_numpy(each.copy()) for each in results)]
+            del results[len(returned) :]
         if len(results) != len(returned):
             raise ExecutionError(f"the TOSA graph returns {len(results)} tensors, not {len(returned)}")
         return [_to_tensor(each, node.meta["val"]) for each, node in zip(results, returned, strict=True)]

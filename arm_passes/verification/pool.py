@@ -148,11 +148,16 @@ class WorkerPool:
                 self._workers[slot] = Worker("the reference model", command, Path(folder), {})
             return self._workers[slot]
 
-    def run(self, tosa: bytes, arrays: list[np.ndarray], dtypes: list[str], level: str) -> list[np.ndarray]:
-        """Resolve the shapes of ``tosa`` for ``arrays``, whose torch dtypes are named, and run it."""
+    def run(
+        self, tosa: bytes, arrays: list[np.ndarray], dtypes: list[str], level: str, inner: bool
+    ) -> list[np.ndarray]:
+        """Resolve the shapes of ``tosa`` for ``arrays``, whose torch dtypes are named, and run it.
+
+        With ``inner``, the quantized tensors inside the graph follow its outputs.
+        """
         slot = self._idle.get()
         try:
-            return self._worker(slot).call((tosa, arrays, dtypes, level), self._timeout)
+            return self._worker(slot).call((tosa, arrays, dtypes, level, inner), self._timeout)
         finally:
             self._idle.put(slot)
 

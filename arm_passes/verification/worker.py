@@ -17,7 +17,7 @@ import tosa_reference_model
 
 sys.path.insert(0, str(Path(__file__).parents[2]))  # The package, whether or not it is installed.
 
-from arm_passes.upstream.flatbuffer import read_blocks
+from arm_passes.upstream.flatbuffer import read_blocks, with_outputs
 
 # The torch dtypes that may feed each TOSA type. The reference model would take any.
 _CARRIERS = {
@@ -67,12 +67,24 @@ def _resolve(tosa: bytes, shapes: dict[str, list[int]], tool: str, folder: Path)
     return resolved.read_bytes()
 
 
-def _run(tosa: bytes, arrays: list, dtypes: list[str], level: str, tool: str, folder: Path) -> list:
+def _with_quantized_tensors(tosa: bytes) -> bytes:
+    block = read_blocks(tosa)[0]
+    computed = (name for each in block.operators if each.inputs for name in each.outputs)
+    inner = (name for name in computed if name in block.tensors and name not in block.outputs)
+    quantized = [name for name in inner if block.tensors[name].dtype in ("INT8", "INT16")]
+    return with_outputs(tosa, block.outputs + quantized)
+
+
+def _run(
+    tosa: bytes, arrays: list, dtypes: list[str], level: str, inner: bool, tool: str, folder: Path
+) -> list:
     signature = _signature(tosa)
     _check(signature, arrays, dtypes)
     if any(size < 0 for _, _, shape in signature for size in shape):
         shapes = {name: list(array.shape) for (name, _, _), array in zip(signature, arrays, strict=True)}
         tosa = _resolve(tosa, shapes, tool, folder)
+    if inner:
+        tosa = _with_quantized_tensors(tosa)
     outputs, status = tosa_reference_model.run(
         tosa, arrays, initialize_variable_tensor_from_numpy=1, tosa_level=level
     )

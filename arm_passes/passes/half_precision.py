@@ -1,0 +1,85 @@
+"""A mean, variance, norm or softmax in half precision, or a size used as a half-precision number
+-> the same in float32, between two casts
+
+torch computes these in float32 too. Stock's decompositions keep the count, the sum and the squares in fp16,
+which ends at 65,504: a 256 x 256 image has more pixels than that.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+from torch.fx.node import map_aggregate
+from torch.utils import _pytree as pytree
+
+from arm_passes.passes.rewrite import (
+    Builder,
+    Respelling,
+    Rewrite,
+    dtype_of,
+    first_input,
+    is_tensor,
+    operands,
+    operator_of,
+)
+from arm_passes.passes.value_ranges import CASTS
+from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.upstream.arm import edge
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def _has_halves(node: Node) -> bool:
+    values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    return any(getattr(each, "dtype", None) in _HALVES for each in values)
+
+
+def _in_float32(node: Node, build: Builder, widen: Any) -> Node:
+    arguments = map_arg(
+        (node.args, node.kwargs), lambda x: widen(x) if is_tensor(x) and dtype_of(x) in _HALVES else x
+    )
+    args, kwargs = map_aggregate(
+        arguments, lambda x: torch.float32 if any(x is half for half in _HALVES) else x
+    )
+    wide = build(node.target, *args, **kwargs)
+    if is_tensor(node):
+        return build.cast(wide, dtype_of(node))
+    for item in list(node.users):
+        item.replace_all_uses_with(build.cast(build(operator.getitem, wide, item.args[1]), dtype_of(item)))
+    return node
+
+
+class AccumulateInFloat32Pass(Rewrite):
+    """Widens the operators whose intermediate values outgrow their result."""
+
+    targets = (
+        *(edge.mean.dim, edge.mean.default, edge.sum.dim_IntList, edge.var.correction, edge.var.dim),
+        *(edge.native_group_norm.default, edge.native_layer_norm.default),
+        *(edge._softmax.default, edge._log_softmax.default),
+    )
+
+    def applies_to(self, node: Node) -> bool:
+        by_size = operator_of(node) in ("add", "sub", "mul", "div") and is_dynamic(operands(node)["other"])
+        return (node.target in self.targets or by_size) and _has_halves(node)
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        return _in_float32(node, build, lambda x: build.cast(x, torch.float32))
+
+
+class ComputeInFloat32Pass(Respelling):
+    """Before quantization, widens a whole half-precision model: a dequantized tensor is float32."""
+
+    def applies_to(self, node: Node) -> bool:
+        is_write = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+        return bool(operator_of(node)) and not is_write and _has_halves(node)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        def widen(x: Node) -> Node:
+            is_narrowed = operator_of(x) in CASTS and dtype_of(first_input(x)) == torch.float32
+            return first_input(x) if is_narrowed else build.cast(x, torch.float32)
+
+        if operator_of(node) in CASTS and dtype_of(first_input(node)) in _HALVES:
+            return build.cast(widen(first_input(node)), dtype_of(node))
+        is_counted = isinstance(node.meta.get("val"), int | torch.SymInt | None)
+        return None if is_counted or operator_of(node) in CASTS else _in_float32(node, build, widen)

@@ -1,0 +1,43 @@
+"""Before quantization: a transposed convolution that is grouped, or one-dimensional
+-> one two-dimensional transposed convolution for each group, joined by ``cat``
+
+Stock gives a grouped one a scale for each input channel, where TOSA needs one for each output channel. That
+is the same for a depthwise one only. And it does not quantize a one-dimensional one.
+"""
+
+from torch.fx import Node
+
+from arm_passes.passes.rewrite import Builder, Respelling, aten, operands, shape_of
+
+
+class SplitTransposedConvPass(Respelling):
+    """Leaves only transposed convolutions that Arm's quantizer gets right."""
+
+    targets = (aten.conv_transpose1d.default, aten.conv_transpose2d.input)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        x, weight, bias, stride, padding, extra, groups, dilation = operands(node).values()
+        inputs, outputs = shape_of(weight)[0] // groups, shape_of(weight)[1]
+        parts = 1 if (inputs, outputs) == (1, 1) else groups
+        if node.target == aten.conv_transpose1d.default:
+            x, weight = (build(aten.unsqueeze.default, each, -2) for each in (x, weight))
+            stride, padding, extra, dilation = (
+                [first, *given]
+                for first, given in zip((1, 0, 0, 1), (stride, padding, extra, dilation), strict=True)
+            )
+        elif parts == 1:
+            return None
+
+        def part(tensor: Node | None, axis: int, index: int, width: int) -> Node | None:
+            is_whole = parts == 1 or tensor is None
+            return tensor if is_whole else build.slice(tensor, axis, index * width, (index + 1) * width)  # type: ignore[arg-type]
+
+        results = [
+            build(
+                aten.conv_transpose2d.input,
+                *(part(x, -3, index, inputs), part(weight, 0, index, inputs), part(bias, 0, index, outputs)),
+                *(stride, padding, extra, groups // parts, dilation),
+            )
+            for index in range(parts)
+        ]
+        return build.view(build(aten.cat.default, results, -3) if parts > 1 else results[0], shape_of(node))
