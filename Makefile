@@ -23,7 +23,7 @@ verify: $(VENV)/ready
 	$(BIN)/python scripts/verify_arm.py examples/strided_conv.py --target TOSA-1.1+INT+shape
 
 test: $(VENV)/ready
-	$(PYTEST) -m "not slow and not patches and not vgf"
+	$(PYTEST) -m "not slow and not sweep and not patches and not vgf"
 
 # The part of `make test` that depends most on the release.
 test-release: $(VENV)/ready

@@ -3,12 +3,15 @@
 Arm's passes can drop an input, a broadcast or a dequantization without an error.
 """
 
+from typing import Any
+
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from arm_passes.lowering.fallback import is_operator
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import always_equal
 from arm_passes.upstream.exir import memory_order
@@ -60,3 +63,12 @@ def check_interface(partition: ExportedProgram, tosa: bytes) -> None:
         if not _agrees(value, tensor):
             expected = f"{value.dtype} {list(value.shape)}"
             raise InterfaceError(f"the TOSA graph has {tensor.dtype} {tensor.shape}, not {expected}", node)
+
+
+def check_inputs_are_read(partition: ExportedProgram, lowered: Any) -> None:
+    """Vela drops an input that ``lowered`` never reads, and the runtime binds inputs by position."""
+    unread = {node.name for node in lowered.graph.find_nodes(op="placeholder") if not node.users}
+    for node in partition.graph.find_nodes(op="placeholder"):
+        if node.name in unread and node.name in partition.graph_signature.user_inputs:
+            readers = (each for user in node.users for each in (user, *user.users) if is_operator(each))
+            raise InterfaceError("the TOSA graph never reads one of its inputs", next(readers, None))

@@ -8,11 +8,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from arm_passes.lowering.boundaries import TAG
-from arm_passes.passes.constants import constant_data
-from arm_passes.passes.rewrite import operands
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.symbolic.raw import graph_modules
-from arm_passes.upstream.arm import edge
 
 
 def _escapes_as_int64(node: Node) -> bool:
@@ -22,19 +19,6 @@ def _escapes_as_int64(node: Node) -> bool:
     )
 
 
-def _has_negative_index(node: Node, program: ExportedProgram) -> bool:
-    """Whether an index is a constant with a negative entry, or a cast or view of one."""
-    if node.target not in (edge.index.Tensor, edge.index_put.default):
-        return False
-    for index in filter(None, operands(node)["indices"]):
-        while len(index.all_input_nodes) == 1:
-            index = index.all_input_nodes[0]
-        constant = constant_data(program, index, mutable_too=True)
-        if isinstance(constant, torch.Tensor) and bool((constant < 0).any()):
-            return True
-    return False
-
-
 def late_reasons(program: ExportedProgram, tags: Container[str], spec: Any) -> Iterator[tuple[Node, str]]:
     """Each node with one of the ``tags`` that must stay on the CPU after all, and why."""
     for node in (node for module in graph_modules(program.graph_module) for node in module.graph.nodes):
@@ -42,5 +26,3 @@ def late_reasons(program: ExportedProgram, tags: Container[str], spec: Any) -> I
             continue
         if _escapes_as_int64(node) and not spec.support_extension("int64"):
             yield node, "TOSA would hand its int64 result back as int32"
-        elif _has_negative_index(node, program):
-            yield node, "an index is negative, and TOSA counts from the start only"

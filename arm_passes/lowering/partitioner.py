@@ -72,6 +72,14 @@ class _Corrected(tosa.TOSAPartitioner):
         if self._why_no_dynamic(ep) and has_dynamic_shapes(ep.graph):
             # What is bound for the CPU must be decomposed as usual.
             return operators, lambda node: not touches_dynamic(node) and keeps(node)
+        if rolls := [
+            node
+            for node in ep.graph.find_nodes(op="call_function", target=aten.roll.default)
+            if touches_dynamic(node)
+        ]:
+            return [
+                *{*operators, aten.roll.default}
+            ], lambda node: touches_dynamic(node) if node.target is rolls[0].target else keeps(node)
         kept = None if self._custom_partition_ops else uniformly_kept(ep, operators, keeps)
         return (operators, keeps) if kept is None else (kept, None)
 

@@ -6,14 +6,20 @@ from typing import Any
 
 from arm_passes import passes
 from arm_passes.passes.accumulators import SplitLongSumsPass
+from arm_passes.passes.aliases import RespellAliasesPass
 from arm_passes.passes.arange import DecomposeDynamicArangePass
 from arm_passes.passes.attention import DecomposeMaskedAttentionPass
 from arm_passes.passes.avg_pool import RewriteDynamicAvgPoolPass
+from arm_passes.passes.channels_last import NormalizeDelegateIOLayoutPass
+from arm_passes.passes.composites import RespellCompositesPass
+from arm_passes.passes.cumsum import DecomposeDynamicCumsumPass
 from arm_passes.passes.elementary import DecomposeElementaryPass
 from arm_passes.passes.exact_slice import ClampSliceBoundsPass
+from arm_passes.passes.gather import DecomposeDynamicIndexPass, WrapNegativeIndicesPass
 from arm_passes.passes.half_precision import AccumulateInFloat32Pass, ComputeInFloat32Pass
 from arm_passes.passes.infinities import ReplaceInfAndLimitValuesPass
 from arm_passes.passes.int64 import NarrowInt64Pass
+from arm_passes.passes.integers import IntegersInFloatPass
 from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, UseScalarOverloadsPass
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
@@ -22,18 +28,20 @@ from arm_passes.passes.pad import RewriteDynamicPadPass
 from arm_passes.passes.promotion import CompareIntegersPass, PromoteOperandsPass
 from arm_passes.passes.quantized_activation import FuseQuantizedActivationPass
 from arm_passes.passes.quantized_scaling import LowerQuantizedScalingPass
+from arm_passes.passes.resize import DecomposeDynamicResizePass
 from arm_passes.passes.rewrite import Rewrite
+from arm_passes.passes.roll import DecomposeDynamicRollPass
 from arm_passes.passes.rounding import RoundLikeTorchPass
 from arm_passes.passes.shape_operators import LowerSizesToShapesPass
 from arm_passes.passes.size_values import LowerSizeValuesPass
 from arm_passes.passes.slice import RewriteDynamicSlicePass
 from arm_passes.passes.slice_scatter import DecomposeDynamicSliceScatterPass
-from arm_passes.passes.spellings import RespellAliasesPass, RespellCompositesPass
 from arm_passes.passes.split import DecomposeDynamicSplitPass
 from arm_passes.passes.stock_limits import StockLimits
-from arm_passes.passes.transposed_conv import SplitTransposedConvPass
+from arm_passes.passes.transposed_conv import SplitTransposedConvPass, TransposedConvAsTwoDimensionalPass
 from arm_passes.passes.unquantizable import KeepUnquantizablePass
 from arm_passes.passes.variance import DecomposeDynamicVariancePass
+from arm_passes.passes.window_pools import DecomposeAdaptivePoolPass, DecomposeDilatedMaxPoolPass
 from arm_passes.passes.writes import RemoveWritesPass
 from arm_passes.upstream.arm import ArmPassManager, missing, stock_pass
 from arm_passes.upstream.older_releases import ABSENT_PASSES, FIRST_VIEW_OR_PAD_PASS
@@ -56,6 +64,7 @@ REPLACED = (
     passes.RewriteConvPass,
     passes.SizeAdjustInputPass,
     FuseQuantizedActivationPass,
+    NormalizeDelegateIOLayoutPass,
 )
 REPLACED_BEFORE_QUANTIZATION = (ReplaceInfAndLimitValuesPass,)
 
@@ -80,15 +89,25 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
         "DecomposeScaledDotProductAttentionPass": (DecomposeMaskedAttentionPass,),
     },
     Pipeline.BACKEND: {
-        "ConvertToClampPass": (
+        # Before any stock pass has changed an operator that the partitioner was asked about.
+        "FuseQuantizedActivationPass": (
             AccumulateInFloat32Pass,
             CompareIntegersPass,
             DecomposeElementaryPass,
             RoundLikeTorchPass,
+            TransposedConvAsTwoDimensionalPass,
+            DecomposeAdaptivePoolPass,
+            DecomposeDilatedMaxPoolPass,
+            DecomposeDynamicCumsumPass,
+            DecomposeDynamicResizePass,
+            DecomposeDynamicRollPass,
+            WrapNegativeIndicesPass,
+            DecomposeDynamicIndexPass,
+            IntegersInFloatPass,
         ),
         "DecomposeMeanDimPass": (LowerQuantizedScalingPass,),
         "RewriteConvPass": (SplitLongSumsPass,),
-        FIRST_VIEW_OR_PAD_PASS: (SplitLongSumsPass,),
+        FIRST_VIEW_OR_PAD_PASS: (SplitLongSumsPass, IntegersInFloatPass),
     },
 }
 ADDED_IF_DYNAMIC: dict[Pipeline, dict[str, tuple[type, ...]]] = {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from executorch.exir.backend.utils import WhyNoPartitionReporter, tag_constant_data
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -10,7 +11,7 @@ from torch.fx.passes.operator_support import OperatorSupportBase
 
 from arm_passes.lowering.boundaries import TAG, close_partitions
 from arm_passes.lowering.cycles import split_cycles
-from arm_passes.lowering.decomposition import decompose_undelegated
+from arm_passes.lowering.decomposition import decompose_undelegated, detach_fills
 from arm_passes.lowering.fallback import CpuOperator, cpu_operator, is_operator
 from arm_passes.lowering.faults import EXPECTED, warn_of_bug
 from arm_passes.lowering.late_checks import late_reasons
@@ -20,6 +21,7 @@ from arm_passes.lowering.provenance import named_nodes
 from arm_passes.lowering.support import check_operator, is_taken_by_a_pass
 from arm_passes.lowering.trial import Failure, failure_of, try_partitions
 from arm_passes.lowering.twin import static_twin
+from arm_passes.passes.int64 import NarrowInt64Pass
 from arm_passes.passes.rewrite import tracing
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
@@ -194,11 +196,31 @@ class Plan:
                 self.ruled_out[node] = "the partitioner that wraps this one kept it out"
                 node.meta.pop(MARK, None)
 
+    def _narrow_integers(self) -> bool:
+        """Computes in int32 what int64 alone keeps on the CPU, and tells whether the graph changed."""
+        root = self.program.graph_module
+        values = (
+            each.meta.get("val") for node in _undelegated(root) for each in (node, *node.all_input_nodes)
+        )
+        has_int64 = any(getattr(each, "dtype", None) == torch.int64 for each in values)
+        if not has_int64 or self.ruled_out or self.spec.support_extension("int64") or self.spec.is_U55_subset:
+            return False
+        if self.is_dynamic and self.why_no_dynamic:
+            return False
+        narrowing = NarrowInt64Pass()
+        narrowing.exported_program = self.program
+        modified = narrowing.call(root).modified
+        exir.set_graph_module(self.program, root)  # An output may have a new name.
+        return modified
+
     def settle(self, program: ExportedProgram, tags: dict[str, Any], tag_again: Callable[[], Any]) -> None:
         """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""
         self._adopt(program, tags)
         for tag in self.tags:
             del tags[tag]
+        is_compiled = self.delegation.backend_id != "TOSABackend"
+        if (is_compiled and detach_fills(program)) | self._narrow_integers():
+            tag_again()
         while self.tags:
             late = dict(late_reasons(self.program, self.tags, self.spec))
             if late.keys() - self.ruled_out.keys():

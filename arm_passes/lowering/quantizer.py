@@ -1,18 +1,22 @@
 """Drop-in replacements for Arm's three quantizers."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from executorch.backends.arm import quantizer as stock
-from torch.fx import GraphModule, map_arg
+from torch.fx import GraphModule, Node, map_arg
+from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
+from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from arm_passes.lowering import driver
+from arm_passes.lowering.calibration import keep_initial_state, prepare_branches
 from arm_passes.lowering.pass_list import PREPARATION, Pipeline
-from arm_passes.lowering.state import keep_initial_state
 from arm_passes.passes.mean import scales_by_size
 from arm_passes.passes.rewrite import aten
 from arm_passes.passes.unquantizable import unquantizable
+from arm_passes.passes.wide import result_of
 from arm_passes.symbolic.canonical import is_size_node, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import declare_ranges, example_value, shape_env_of
@@ -23,6 +27,12 @@ from arm_passes.upstream.retrace import with_generated_code
 
 def _unknown(*args: Any, **kwargs: Any) -> None:
     """An operator that no annotator knows."""
+
+
+def _adaptive_maximum_of(node: Node) -> Node | None:
+    """The adaptive max pool whose values ``node`` gives. Arm's annotators know no such pair of results."""
+    pool = next(iter(node.all_input_nodes), node)
+    return pool if pool.target is aten.adaptive_max_pool2d.default and result_of(pool) is node else None
 
 
 @contextmanager
@@ -40,6 +50,8 @@ def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
             node.meta["custom"] = {
                 k: v for k, v in node.meta.get("custom", {}).items() if k != ANNOTATION_INFO
             }
+        elif pool := _adaptive_maximum_of(node):
+            node.target, node.args = aten.log.default, pool.args[:1]
         elif scales_by_size(node):
             # Any operator whose input and output are observed separately would do.
             node.target, node.args, node.kwargs = aten.log.default, node.args[:1], {}
@@ -56,6 +68,11 @@ def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
     finally:
         for node, before in saved:
             node.target, node.args, node.kwargs = before
+            if (pool := _adaptive_maximum_of(node)) and (annotation := node.meta.get(Q_ANNOTATION_KEY)):
+                pool.meta.setdefault(
+                    Q_ANNOTATION_KEY, QuantizationAnnotation(annotation.input_qspec_map, _annotated=True)
+                )
+                annotation.input_qspec_map = {}
 
 
 def _remove_checks(model: GraphModule) -> None:
@@ -70,10 +87,12 @@ def _remove_checks(model: GraphModule) -> None:
 class _Corrected(stock.TOSAQuantizer):
     """What the three quantizers add to their stock classes."""
 
+    _stock_prepares_branches = False
+
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
         _remove_checks(model)
         if shape_env := shape_env_of(model):
-            declare_ranges(shape_env, getattr(model, "range_constraints", {}))
+            declare_ranges(shape_env, dict(getattr(model, "range_constraints", {})))
         with driver.correcting(Pipeline.ANNOTATION, model):
             model = driver.run_passes(PREPARATION, model)
             # A size query on an intermediate tensor would break the patterns that Arm looks for.
@@ -90,6 +109,13 @@ class _Corrected(stock.TOSAQuantizer):
         with _as_arm_may_see_it(model):
             super().validate(model)
         keep_initial_state(model)
+        if not self._stock_prepares_branches:
+            prepare_branches(model, self)
+
+    def _quantize_with_submodules(self, *args: Any, **kwargs: Any) -> GraphModule:
+        worker = copy.copy(self)
+        worker._stock_prepares_branches = True
+        return super(_Corrected, worker)._quantize_with_submodules(*args, **kwargs)
 
 
 class TOSAQuantizer(_Corrected):

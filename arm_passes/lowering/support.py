@@ -1,5 +1,6 @@
 """Whether an operator can be lowered. Each pass answers for its own; the rest holds for all of TOSA."""
 
+import operator
 from collections import defaultdict
 from functools import cache
 from typing import Any
@@ -31,7 +32,9 @@ def _passes_by_target() -> dict[Any, list[type[Rewrite]]]:
 
 
 def _check_tensors(node: Node) -> None:
-    values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    results = node.users if isinstance(node.meta.get("val"), list | tuple) else [node]
+    read = (each for each in node.all_input_nodes if node.target is not operator.getitem)
+    values = pytree.tree_leaves([each.meta.get("val") for each in (*results, *read)])
     if any(free_unbacked_symbols(value) for value in values if isinstance(value, (torch.Tensor, *SYMBOLIC))):
         raise Declined("a size depends on the data, and TOSA resolves sizes from the input shapes alone")
     sizes = [size for value in values if isinstance(value, torch.Tensor) for size in value.shape]
@@ -64,4 +67,5 @@ def check_operator(node: Node, spec: Any) -> None:
 
 def is_taken_by_a_pass(node: Node, spec: Any) -> bool:
     """Whether one of our passes lowers ``node``, so that Arm's support checks have no say."""
+    node = node.all_input_nodes[0] if node.target is operator.getitem else node
     return any(each.takes(node, spec) for each in _passes_by_target().get(node.target, ()))

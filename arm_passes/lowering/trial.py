@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from arm_passes.lowering import driver
 from arm_passes.lowering.fallback import is_operator
 from arm_passes.lowering.faults import is_our_bug, warn_of_bug
-from arm_passes.lowering.interface import check_interface
+from arm_passes.lowering.interface import check_inputs_are_read, check_interface
 from arm_passes.lowering.marks import Lowered, TrialResults, fingerprint, origin_of
 from arm_passes.lowering.observer import Observer, Step, observing
 from arm_passes.lowering.provenance import nodes_at_fault
@@ -65,6 +65,8 @@ def try_partitions(
                         partition, delegation.backend_id, delegation.compile_specs
                     )
                 check_interface(partition, earlier[key].tosa)
+                if delegation.backend_id == "EthosUBackend":
+                    check_inputs_are_read(partition, earlier[key].program)
             tosa, lowered = earlier.pop(key)
             results.lowered[key] = Lowered(tosa, None if delegation.backend_id == "TOSABackend" else lowered)
         except (UnsupportedReleaseError, ImportError, MemoryError, OSError):

@@ -4,6 +4,7 @@ Those checks know which operators, dtypes and quantization patterns the backend 
 they would reject size operands, branch on sizes, and pull size nodes into partitions.
 """
 
+import sys
 from typing import Any
 
 import torch
@@ -12,9 +13,10 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from arm_passes.symbolic.canonical import is_dynamic, is_size_node
+from arm_passes.symbolic.canonical import is_dynamic, is_size_node, touches_dynamic
 from arm_passes.symbolic.ranges import example_value
 from arm_passes.symbolic.sources import SYMBOLIC
+from arm_passes.upstream.arm import edge
 
 
 def _at_example_size(value: Any) -> Any:
@@ -37,6 +39,10 @@ def static_twin(module: GraphModule, originals: dict[Node, Node]) -> GraphModule
         if not is_known or node.op == "placeholder":
             twin = twins[node] = graph.node_copy(node, twins.__getitem__)
             originals[twin] = node
+            if node.target == edge.slice_copy.Tensor and touches_dynamic(
+                node
+            ):  # Arm's check counts arguments.
+                twin.args += (0, 0, sys.maxsize)[len(twin.args) - 1 :]
             if "val" in node.meta and not is_number:
                 twin.meta["val"] = pytree.tree_map(_at_example_size, value)
         if is_known:

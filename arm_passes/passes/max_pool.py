@@ -4,11 +4,9 @@
 Stock branches on the remainder. ``InsertDynamicPaddingPass`` takes a varying padding out of the operator.
 """
 
-from typing import Any
-
 from torch.fx import Node
 
-from arm_passes.passes.rewrite import Builder, Declined, Rewrite, first_input, shape_of
+from arm_passes.passes.rewrite import Builder, Rewrite, first_input, shape_of
 from arm_passes.passes.windows import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, trailing_of, windows_of
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.upstream.arm import edge, tosa
@@ -17,14 +15,7 @@ from arm_passes.upstream.arm import edge, tosa
 class RewriteDynamicMaxPoolPass(Rewrite):
     """Turns ``max_pool2d`` into ``MAX_POOL2D``."""
 
-    targets = (edge.max_pool2d.default, edge.max_pool2d_with_indices.default)
-
-    @classmethod
-    def check(cls, node: Node, spec: Any) -> None:
-        if any(w.dilation > 1 for w in windows_of(node).values()) and is_dynamic(
-            shape_of(first_input(node))[-2:]
-        ):
-            raise Declined("TOSA has no dilated pool, and Arm's replacement needs a fixed height and width")
+    targets = (edge.max_pool2d.default,)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         x, windows = first_input(node), windows_of(node)

@@ -13,10 +13,11 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.mean import is_mean, reduced_axes, scales_by_size
-from arm_passes.passes.rewrite import Builder, Declined, Rewrite, dtype_of, first_input, operands, shape_of
+from arm_passes.passes.rewrite import Builder, Declined, Rewrite, first_input, operands, shape_of
 from arm_passes.passes.size_values import size_tensor
+from arm_passes.passes.wide import is_between_q_and_dq, magnitude, requantize, widened
 from arm_passes.symbolic.ranges import Size, bounds
-from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE, edge, tosa
+from arm_passes.upstream.arm import edge, tosa
 
 _INT32_LIMIT = 2**31 - 1
 _FRACTION_BITS = 12
@@ -27,8 +28,7 @@ def is_quantized_scaling(node: Node) -> bool:
     return (
         node.target in LowerQuantizedScalingPass.targets
         and scales_by_size(node)
-        and first_input(node).target in DEQUANTIZE_OPS
-        and all(user.target == QUANTIZE for user in node.users)
+        and is_between_q_and_dq(node)
     )
 
 
@@ -36,11 +36,6 @@ def _factors(node: Node) -> list[Size]:
     if is_mean(node):
         return [shape_of(first_input(node))[axis] for axis in reduced_axes(node)]
     return [operands(node)["other"]]
-
-
-def _magnitude(node: Node) -> int:
-    limits = torch.iinfo(dtype_of(first_input(first_input(node))))
-    return limits.max - limits.min
 
 
 def _spare_bits(magnitude: int) -> int:
@@ -106,7 +101,7 @@ class LowerQuantizedScalingPass(Rewrite):
     @classmethod
     def check(cls, node: Node, spec: Any) -> None:
         for factor in _factors(node) if is_quantized_scaling(node) else ():
-            (lowest, highest), most = bounds(factor), _INT32_LIMIT // _magnitude(node)
+            (lowest, highest), most = bounds(factor), _INT32_LIMIT // magnitude(node)
             if max(highest, -lowest) > most:
                 raise Declined(
                     f"its int32 arithmetic holds sizes up to {most}; declare a maximum no larger than that"
@@ -117,12 +112,8 @@ class LowerQuantizedScalingPass(Rewrite):
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         if not is_quantized_scaling(node):
             return None
-        x, scale, zero_point, *_ = operands(first_input(node)).values()
-        # RESCALE could take the zero point, but refuses to while x is traced as int32, as after a linear.
-        wide = build(tosa.RESCALE.default, x, torch.int32, [1.0], 0, 0)
-        if zero_point:
-            wide = build(edge.sub.Tensor, wide, build.constant(zero_point, torch.int32, len(shape_of(x))))
-        value = _Quotient(build, wide, scale, _magnitude(node))
+        wide, scale = widened(node, build)
+        value = _Quotient(build, wide, scale, magnitude(node))
         if is_mean(node):
             for axis in reduced_axes(node):
                 value.average(axis)
@@ -131,10 +122,5 @@ class LowerQuantizedScalingPass(Rewrite):
         else:
             value.multiply(*_factors(node))
         value.divide(_FRACTION_BITS)
-        for user in list(node.users):
-            _, scale, zero_point, *_ = operands(user).values()
-            factor = value.unit / value.divisor / scale
-            result = build(tosa.RESCALE.default, value.numerator, dtype_of(user), [factor], 0, zero_point)
-            user.replace_all_uses_with(build.view(result, shape_of(node)))
-            node.graph.erase_node(user)
+        requantize(node, build, value.numerator, value.unit / value.divisor)  # type: ignore[arg-type]
         return node

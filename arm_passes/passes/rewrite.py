@@ -26,6 +26,7 @@ from arm_passes.upstream.arm import (
     ArmPass,
     TosaValueError,
     aten_op,
+    current_spec,
     edge,
 )
 from arm_passes.upstream.retrace import fake_call
@@ -214,6 +215,10 @@ class Rewrite(ArmPass):  # type: ignore[misc, valid-type]
     def takes(cls, node: Node, spec: Any) -> bool:
         """Whether this pass lowers ``node``, one of the ``targets``, whatever Arm's support checks say."""
         return False
+
+    def is_taken(self, node: Node) -> bool:
+        """``takes``, for the target that is being lowered to."""
+        return self.takes(node, current_spec())
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         """The node that replaces ``node``, ``node`` itself if it was edited in place, or None to leave it."""

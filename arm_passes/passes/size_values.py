@@ -41,7 +41,7 @@ FILLS = {
     edge.full.default: "fill_value",
     edge.full_like.default: "fill_value",
 }
-_ARITHMETIC = {
+ARITHMETIC = {
     operator.add: edge.add.Tensor,
     operator.sub: edge.sub.Tensor,
     operator.mul: edge.mul.Tensor,
@@ -60,8 +60,8 @@ def _evaluate(build: Builder, size: Any, dtype: torch.dtype) -> Node:
     """Follows the size's own arithmetic, so that ``h * w`` counts ``h + w`` elements."""
     if not isinstance(size, Node):
         return build.constant(size, dtype)
-    if size.target in _ARITHMETIC:
-        return build(_ARITHMETIC[size.target], *(_evaluate(build, arg, dtype) for arg in size.args))
+    if size.target in ARITHMETIC:
+        return build(ARITHMETIC[size.target], *(_evaluate(build, arg, dtype) for arg in size.args))
     if isinstance(size.meta["val"], torch.SymInt):
         return _count(build, size.meta["val"], dtype)
     if size.target is torch.sym_float:

@@ -14,9 +14,10 @@ from arm_passes.symbolic.canonical import touches_dynamic
 from arm_passes.symbolic.ranges import Size, bounds
 
 
-def _padded(build: Builder, x: Node, axis: int, before: Size, after: Size) -> Node:
+def padded(build: Builder, x: Node, axis: int, before: Size, after: Size, value: float = 0) -> Node:
+    """``x`` with more elements at both ends of ``axis``."""
     later_axes = len(shape_of(x)) - 1 - axis
-    return build(build.ops.constant_pad_nd.default, x, [*[0, 0] * later_axes, before, after], 0)
+    return build(build.ops.constant_pad_nd.default, x, [*[0, 0] * later_axes, before, after], value)
 
 
 def _spread(build: Builder, x: Node, axis: int, start: Size, step: int, size: Size) -> Node:
@@ -24,9 +25,9 @@ def _spread(build: Builder, x: Node, axis: int, start: Size, step: int, size: Si
     shape = shape_of(x)
     head, count, tail = shape[:axis], shape[axis], shape[axis + 1 :]
     if step > 1:
-        rows = _padded(build, build.view(x, [*head, count, 1, *tail]), axis + 1, 0, step - 1)
+        rows = padded(build, build.view(x, [*head, count, 1, *tail]), axis + 1, 0, step - 1)
         x = build.view(rows, [*head, count * step, *tail])
-    x = _padded(build, x, axis, start, size - start - (count - 1) * step - 1)
+    x = padded(build, x, axis, start, size - start - (count - 1) * step - 1)
     return build.slice(x, axis, 0, size) if step > 1 else x
 
 

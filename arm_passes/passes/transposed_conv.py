@@ -5,9 +5,13 @@ Stock gives a grouped one a scale for each input channel, where TOSA needs one f
 is the same for a depthwise one only. And it does not quantize a one-dimensional one.
 """
 
+from typing import Any
+
 from torch.fx import Node
 
-from arm_passes.passes.rewrite import Builder, Respelling, aten, operands, shape_of
+from arm_passes.passes.rewrite import Builder, Respelling, Rewrite, aten, is_quantized, operands, shape_of
+from arm_passes.passes.wide import is_computable
+from arm_passes.upstream.arm import edge
 
 
 class SplitTransposedConvPass(Respelling):
@@ -41,3 +45,28 @@ class SplitTransposedConvPass(Respelling):
             for index in range(parts)
         ]
         return build.view(build(aten.cat.default, results, -3) if parts > 1 else results[0], shape_of(node))
+
+
+class TransposedConvAsTwoDimensionalPass(Rewrite):
+    """Gives a one-dimensional float transposed convolution a height of 1."""
+
+    targets = (edge.convolution.default,)
+
+    @classmethod
+    def takes(cls, node: Node, spec: Any) -> bool:
+        named = operands(node)
+        if not named["transposed"] or len(shape_of(node)) != 3 or named["dilation"] != [1]:
+            return False
+        return (
+            named["padding"][0] < shape_of(named["weight"])[-1]
+            and not is_quantized(node)
+            and is_computable(node, spec)
+        )
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if not self.is_taken(node):
+            return None
+        x, weight, bias, stride, padding, _, _, extra, groups = operands(node).values()
+        x, weight = (build.view(each, [*shape_of(each)[:2], 1, shape_of(each)[2]]) for each in (x, weight))
+        window = [1, *stride], [0, *padding], [1, 1], True, [0, *extra]
+        return build.view(build(node.target, x, weight, bias, *window, groups), shape_of(node))

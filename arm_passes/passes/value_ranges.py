@@ -94,6 +94,10 @@ class ValueRanges:
             return 0, bounds(math.prod(shape_of(first_input(node))))[1]
         if name in _BINARY and named.get("alpha", 1) == 1:
             return _combined(name, self.of(named["self"]), self.of(named["other"]))
+        if name == "INTDIV":  # Only by sizes.
+            return _hull((0, 0), self.of(node.args[0]))
+        if name == "constant_pad_nd":
+            return _hull(self.of(named["self"]), self.of(named["value"]))
         if name == "neg":
             return _combined("sub", (0, 0), self.of(named["self"]))
         if name in ("cat", "where"):

@@ -154,20 +154,27 @@ def _integer_parts(expr: Any) -> set[Any]:
     return set().union(*map(_integer_parts, expr.args))
 
 
-def tabulate(value: Any) -> tuple[torch.SymInt, list[float]] | None:
-    """An index and a table that holds ``value`` there, if the sizes that it depends on have modest ranges."""
-    env, expr = value.node.shape_env, value.node.expr
-    parts = _integer_parts(expr)
-    axes = sorted(parts if len(parts) == 1 < len(expr.free_symbols) else expr.free_symbols, key=str)
-    names = [sympy.Dummy(integer=True) for _ in axes]
+def tabulate_all(values: Sequence[Any]) -> tuple[Size, list[tuple[Any, ...]]] | None:
+    """An index and a table that holds ``values`` there, if their sizes have modest ranges."""
+    exprs = [each.node.expr if isinstance(each, SYMBOLIC) else sympy.sympify(each) for each in values]
+    env: Any = next((each.node.shape_env for each in values if isinstance(each, SYMBOLIC)), None)
+    parts, symbols = set().union(*map(_integer_parts, exprs)), set().union(*(e.free_symbols for e in exprs))
+    axes = sorted(parts if len(parts) == 1 < len(symbols) else symbols, key=str)
+    names = {axis: sympy.Dummy(integer=True) for axis in axes}
     spans = [range(low, high + 1) for low, high in (bounds(as_symint(axis, env)) for axis in axes)]
-    function = compiled(expr.xreplace(dict(zip(axes, names, strict=True))), names)
-    if function is None or math.prod(span.stop - span.start for span in spans) > MOST_POINTS:
+    functions: list[Any] = [compiled(expr.xreplace(names), list(names.values())) for expr in exprs]
+    if None in functions or math.prod(span.stop - span.start for span in spans) > MOST_POINTS:
         return None
     index: Any = 0
     for axis, span in zip(axes, spans, strict=True):
         index = index * len(span) + as_symint(axis, env) - span.start
-    return index, list(map(function, itertools.product(*spans)))
+    return index, [tuple(each(point) for each in functions) for point in itertools.product(*spans)]
+
+
+def tabulate(value: Any) -> tuple[Size, list[float]] | None:
+    """``tabulate_all`` for one value."""
+    table = tabulate_all([value])
+    return table and (table[0], [each for (each,) in table[1]])
 
 
 def settled(size: Size) -> Size:

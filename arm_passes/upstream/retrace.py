@@ -110,7 +110,7 @@ def fresh_like(value: Any) -> Any:
     """A fake tensor with the metadata of ``value``, and an identity and a storage of its own."""
     mode = value.fake_mode
     unguarded = mode.shape_env.suppress_guards() if mode.shape_env else nullcontext()
-    with in_kernel_invocation_manager(mode), unguarded:
+    with in_kernel_invocation_manager(mode), unguarded, torch._C._DisablePythonDispatcher():
         empty = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
     return FakeTensor(mode, empty.requires_grad_(value.requires_grad), value.fake_device)
 

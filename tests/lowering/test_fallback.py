@@ -16,9 +16,10 @@ from torch import nn
 from torch.export import Dim
 
 import arm_passes
-from arm_passes import CpuFallbackWarning
+from arm_passes import CpuFallbackWarning, InternalErrorWarning
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.pad import RewriteDynamicPadPass
+from arm_passes.passes.rewrite import Declined
 from arm_passes.symbolic.ranges import shape_env_of
 from tests import corpus, harness, more_cases
 from tests.corpus import HW, IMAGE, SEQ, One, T, _layers, _one
@@ -33,11 +34,9 @@ def reasons(lowering):
 @pytest.mark.parametrize(
     ("name", "operator", "reason"),
     [
-        ("cumsum_dynamic_axis", "aten.cumsum.default", "as long as its axis"),
         ("clamp_to_size", "aten.clamp.default", "`max` depends on a size"),
         ("topk", "aten.topk.default", "fixed number of rows"),
         ("data_dependent", "aten.index.Tensor", "depends on the data"),
-        ("upsample_fraction", "aten.upsample_nearest2d.vec", "ratio"),
     ],
 )
 def test_reason_and_source(executor, name, operator, reason):
@@ -114,13 +113,13 @@ def test_unbounded_dimension(executor):
 def test_sizes_that_export_left_out_get_a_warning(executor):
     case = _one("", lambda x: x.unflatten(1, (2, -1)).sum(1), SEQ, T)
     with pytest.warns(CpuFallbackWarning, match="leaves sizes out of the declared range"):
-        assert harness.check(executor, case, harness.FLOAT).cpu_targets == []
+        assert harness.check(executor, case, harness.FLOAT, narrowed=True).cpu_targets == []
 
 
 def test_a_ceil_mode_pool_that_torch_traced_for_odd_sizes_only(executor):
     layers = [nn.ReLU(), nn.AvgPool2d(1, 2, ceil_mode=True)]
     case = _layers("", lambda: layers, (1, 2, ("h", 3, 2), 8), {"h": (6, 18)})
-    program, module, _ = harness.prepare(case, harness.FLOAT)
+    program, module, _ = harness.prepare(case, harness.FLOAT, narrowed=True)
     with pytest.warns(CpuFallbackWarning):
         lowering = harness.lower(program, harness.FLOAT)
     assert "one remainder" in reasons(lowering)["aten.avg_pool2d.default"]
@@ -128,11 +127,14 @@ def test_a_ceil_mode_pool_that_torch_traced_for_odd_sizes_only(executor):
         harness.assert_matches(executor, lowering, program, module, case.inputs({"h": size}))
 
 
-def test_a_slice_that_torch_traced_wrongly_for_size_one(executor):
+def test_a_slice_that_to_edge_traced_wrongly_for_size_one(executor):
     case = _one("", lambda x: (x * 2.0)[-2:] + 1.0, ("b", 4), {"b": (1, 5)})
-    lowering = harness.check(executor, case, harness.FLOAT)
+    program, module, _ = harness.prepare(case, harness.FLOAT)
+    partitioner = arm_passes.TOSAPartitioner(TosaCompileSpec(harness.FLOAT))
+    lowering = harness.Lowering(to_edge(program).to_backend(partitioner), partitioner)
     assert lowering.cpu_targets == ["aten.slice_copy.Tensor", "aten.add.Tensor"]
     assert "declare a minimum of 2" in reasons(lowering)["aten.add.Tensor"]
+    harness.assert_matches(executor, lowering, program, module, case.inputs({"b": 1}))
 
 
 def test_a_tensor_that_may_be_empty_stays_on_the_cpu(executor):
@@ -194,12 +196,12 @@ VIEWS_LIKE_THEIR_BASE = pytest.mark.parametrize(
 
 @VIEWS_LIKE_THEIR_BASE
 def test_a_view_with_its_bases_shape_at_the_example_size_stays_dynamic(executor, case):
-    assert harness.check(executor, case, harness.FLOAT).cpu_targets == []
+    assert harness.check(executor, case, harness.FLOAT, narrowed=True).cpu_targets == []
 
 
 @VIEWS_LIKE_THEIR_BASE
 def test_sizes_that_to_edge_has_tied_yield_no_delegate(case):
-    manager = to_edge(harness.prepare(case, harness.FLOAT)[0])
+    manager = to_edge(harness.prepare(case, harness.FLOAT, narrowed=True)[0])
     ties = torch.__version__ >= "2.15"
     with pytest.warns(CpuFallbackWarning, match="assumed `Eq") if ties else nullcontext():
         manager = manager.to_backend(arm_passes.TOSAPartitioner(TosaCompileSpec(harness.FLOAT)))
@@ -210,10 +212,14 @@ def crash(self, node, build):
     raise RuntimeError("planted")
 
 
-def test_a_crash_costs_one_operator_only(executor, monkeypatch):
+def decline(self, node, build):
+    raise Declined("planted")
+
+
+def test_a_bug_of_ours_is_loud_and_costs_one_operator_only(executor, monkeypatch):
     monkeypatch.setattr(RewriteDynamicMaxPoolPass, "rewrite", crash)
     case = _layers("", lambda: [nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), nn.Conv2d(4, 2, 1)], IMAGE, HW)
-    with pytest.warns(CpuFallbackWarning, match="RewriteDynamicMaxPoolPass failed: planted"):
+    with pytest.warns(InternalErrorWarning, match="RewriteDynamicMaxPoolPass raised .*planted"):
         lowering = harness.check(executor, case, harness.FLOAT)
     assert (len(lowering.delegates), lowering.cpu_targets) == (2, ["aten.max_pool2d_with_indices.default"])
 
@@ -221,13 +227,13 @@ def test_a_crash_costs_one_operator_only(executor, monkeypatch):
 def test_a_pass_that_changes_a_results_shape_yields_no_delegate(executor, monkeypatch):
     monkeypatch.setattr(RewriteDynamicPadPass, "rewrite", lambda self, node, build: node.args[0])
     case = _one("", lambda x: F.pad(x * 2.0, (2, 1)), SEQ, T)
-    with pytest.warns(CpuFallbackWarning, match=r"returns FP32 \[2, -1, 8\], not torch.float32"):
+    with pytest.warns(CpuFallbackWarning, match=r"has FP32 \[2, -1, 8\], not torch.float32"):
         assert harness.check(executor, case, harness.FLOAT).cpu_targets == ["aten.constant_pad_nd.default"]
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
 def test_a_pad_that_was_kept_whole_still_gets_a_cpu_kernel(executor, monkeypatch, mode):
-    monkeypatch.setattr(RewriteDynamicPadPass, "rewrite", crash)
+    monkeypatch.setattr(RewriteDynamicPadPass, "rewrite", decline)
     with pytest.warns(CpuFallbackWarning):
         lowering = harness.check(
             executor, _one("", lambda x: F.pad(x * 2.0, (2, 1), mode), SEQ, T), harness.FLOAT

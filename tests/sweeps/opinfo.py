@@ -1,6 +1,7 @@
 """torch's own operator samples, with every axis dynamic, against eager. `make opinfo` runs this."""
 
 import itertools
+import re
 
 import pytest
 import torch
@@ -13,6 +14,11 @@ from tests import harness, references
 from tests.sweeps import check_lowering
 
 LARGEST = 64
+# op_db seeds these inside the call, which export does not record. And the signs of singular vectors are free.
+NO_ONE_RESULT = re.compile(
+    r"bernoulli|cauchy|dropout|exponential$|fractional_max|geometric|multinomial|normal($|\.)|^rand|rrelu|uniform"
+    r"|multi_head_attention|svd|pca_lowrank"
+)
 
 
 class Call(torch.nn.Module):
@@ -21,7 +27,9 @@ class Call(torch.nn.Module):
     def __init__(self, operator, sample):
         super().__init__()
         leaves, spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
-        self.example = tuple(each.detach().contiguous() for each in leaves if torch.is_tensor(each))
+        self.example = tuple(
+            each.detach().to_dense().contiguous() for each in leaves if torch.is_tensor(each)
+        )
 
         def call(tensors):
             first, args, kwargs = spec.unflatten([next(tensors) if torch.is_tensor(e) else e for e in leaves])
@@ -125,7 +133,8 @@ def check_call(executor, call, target, tally):
         lowering = check_lowering(
             executor, program, module, samples, target, lambda *each: outcomes.append(each)
         )
-        assert lowering.manager.to_executorch().buffer
+        with torch.no_grad():
+            assert lowering.manager.to_executorch().buffer
     except Exception as error:
         # A wrong number in a delegate is ours, whatever else ExecuTorch cannot do with the operator.
         is_wrong = "not close" in str(error) or "not equal" in str(error)
@@ -134,12 +143,38 @@ def check_call(executor, call, target, tally):
         return tally("ExecuTorch cannot export it, even with no partitioner")
     for outcome in outcomes:
         tally(*outcome)
+    left = lowering.partitioner.cpu_operators
+    if (left or not lowering.delegates) and may_be_lost(left) and static_control(call, target):
+        tally("lost: stock delegates it at a fixed size", left[0].reason if left else "")
+
+
+def has_one_float_result(info):
+    is_random = info.has_nondeterministic_output or NO_ONE_RESULT.search(info.full_name)
+    return torch.float32 in info.dtypes and not is_random
+
+
+def may_be_lost(cpu_operators):
+    """Not if stock has no rule for one of the operators. That saves most runs of the control."""
+    return not any("Not included in" in each.reason for each in cpu_operators)
+
+
+def static_control(call, target):
+    """Whether stock delegates the whole sample at its fixed size."""
+    try:
+        program = torch.export.export(call, references.copies(call.example))
+        if target == harness.INT8:
+            module = harness.quantize(program, target, [call.example], harness.STOCK, call, least_sqnr=None)
+            program = torch.export.export(module, references.copies(call.example))
+        lowering = harness.lower(program, target, harness.STOCK)
+    except Exception:
+        return False
+    return bool(lowering.delegates) and not lowering.cpu_targets
 
 
 @pytest.mark.parametrize("target", [harness.FLOAT, harness.INT8], ids=["float", "int8"])
 @pytest.mark.parametrize(
     "info",
-    [each for each in op_db if torch.float32 in each.dtypes and not each.has_nondeterministic_output],
+    [each for each in op_db if has_one_float_result(each)],
     ids=lambda info: info.full_name,
 )
 def test_operator(executor, pytestconfig, tally, info, target):

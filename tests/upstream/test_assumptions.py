@@ -3,17 +3,13 @@
 import inspect
 
 import pytest
-import torch
 from executorch.backends.arm._passes import ArmPassManager
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
-from executorch.exir import to_edge
-from executorch.exir.backend.partitioner import Partitioner, PartitionResult
-from torch._subclasses import FakeTensor
 
 import arm_passes
 from arm_passes.lowering import pass_list
+from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.upstream import arm, release
-from arm_passes.upstream.exir import DeferredTags
 from tests import corpus, harness
 
 
@@ -41,19 +37,12 @@ def test_a_backend_that_goes_around_the_seam_is_refused(monkeypatch):
         harness.lower(program, harness.FLOAT)
 
 
-def test_exir_settles_the_tags_once_and_with_real_weights():
-    class Probe(Partitioner):
-        def partition(self, program):
-            def settle():
-                seen.append(type(next(iter(program.state_dict.values()))))
-                return {}
-
-            seen.append(type(next(iter(program.state_dict.values()))))
-            return PartitionResult(program, DeferredTags({}, settle))
-
-    seen = []
-    to_edge(torch.export.export(torch.nn.Linear(2, 2), (torch.zeros(1, 2),))).to_backend(Probe())
-    assert seen == [FakeTensor, torch.nn.Parameter]
+def test_exir_counts_the_guards_that_follow_an_export():
+    program = harness.prepare(corpus.OPS[0], harness.FLOAT)[0]
+    shape_env = shape_env_of(program.graph_module)
+    exported = len(shape_env.guards)
+    bool(program.graph.find_nodes(op="placeholder")[-1].meta["val"].numel() % 7 == 1)
+    assert (len(shape_env.guards), shape_env.counter["ignored_backward_guard"]) == (exported + 1, 1)
 
 
 def test_rewrite_conv_still_asks_for_its_trailing_padding():

@@ -5,16 +5,17 @@ exir takes these apart only after quantization, which leaves their parts in floa
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import Node
 
+from arm_passes.passes.aliases import RespellAliasesPass
 from arm_passes.passes.mean import reduced_axes
 from arm_passes.passes.rewrite import (
     Builder,
-    Respelling,
     aten,
     dtype_of,
     first_input,
@@ -23,37 +24,7 @@ from arm_passes.passes.rewrite import (
     operator_of,
     shape_of,
 )
-
-_ALIASES = {"absolute": "abs", "clip": "clamp", "divide": "div", "multiply": "mul", "negative": "neg"}
-_ALIASES |= {"special_expit": "sigmoid", "subtract": "sub", "true_divide": "div"}
-_ALIASES |= {f"arc{name}": f"a{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")}
-
-
-def _alias(node: Node, build: Builder) -> Node | None:
-    target = getattr(getattr(aten, _ALIASES[operator_of(node)]), node.target._overloadname, None)  # type: ignore[union-attr]
-    return target and build(target, *node.args, **node.kwargs)
-
-
-def _filled(node: Node, build: Builder) -> Node:
-    value = operands(node).get("fill_value", int("ones" in operator_of(node)))
-    return build(aten.full.default, shape_of(node), value, dtype=dtype_of(node))
-
-
-def _cast(node: Node, build: Builder) -> Node | None:
-    is_done = node.target is aten.to.dtype and dtype_of(node) != dtype_of(first_input(node))
-    return (
-        None
-        if is_done or operands(node).get("memory_format")
-        else build.cast(first_input(node), dtype_of(node))
-    )
-
-
-def _narrow(node: Node, build: Builder) -> Node | None:
-    x, axis, start, length = operands(node).values()
-    if isinstance(start, Node):
-        return None
-    start = start + shape_of(x)[axis] if start < 0 else start
-    return build.slice(x, axis, start, start + length)
+from arm_passes.passes.wide import result_of
 
 
 def _clamp(node: Node, build: Builder) -> Node | None:
@@ -107,6 +78,17 @@ def _mish(node: Node, build: Builder) -> Node:
     return build(aten.mul.Tensor, x, build(aten.sub.Tensor, build(aten.mul.Tensor, share, 2.0), 1.0))
 
 
+def _logit(node: Node, build: Builder) -> Node | None:
+    """Stock clamps, which differs where the bounds cross."""
+    x, eps = operands(node).values()
+    if not eps or not 0.5 < eps < 1:
+        return None
+    odds = (
+        build.constant(sign * math.log(eps / (1 - eps)), dtype_of(x), len(shape_of(x))) for sign in (1, -1)
+    )
+    return build(aten.where.self, build(aten.lt.Scalar, x, eps), *odds)
+
+
 def _average_pool(node: Node, build: Builder) -> Node:
     x, kernel, stride, padding, *options = operands(node).values()
     window = [1, *kernel], [1, *(stride or kernel)], [0, *padding]
@@ -130,49 +112,44 @@ def _extreme(node: Node, build: Builder) -> Node | None:
     return build(getattr(aten, f"a{name}").default, x, reduced_axes(node)) if is_whole else None
 
 
-def _reshaped(node: Node, build: Builder) -> Node:
-    return build.view(first_input(node), shape_of(node))
+def _same_padding(node: Node, build: Builder) -> Node | None:
+    x, weight, bias, stride, padding, dilation, groups = operands(node).values()
+    kernel = shape_of(weight)[2:]
+    totals = [(size - 1) * gap for size, gap in zip(kernel, dilation * len(kernel), strict=False)]
+    if padding != "same" or not any(total % 2 for total in totals):
+        return None
+    x = build(aten.constant_pad_nd.default, x, [side for total in totals[::-1] for side in (0, total % 2)], 0)
+    target = getattr(aten, operator_of(node)).default
+    return build(target, x, weight, bias, stride, [total // 2 for total in totals], dilation, groups)
 
 
-def _expanded(node: Node, build: Builder) -> Node:
-    return build.expand(first_input(node), shape_of(node))
+def _global_maximum(node: Node, build: Builder) -> Node | None:
+    x, sizes = operands(node).values()
+    if (values := result_of(node)) is None:
+        return None
+    if all(isinstance(size, int) and size == 1 for size in sizes):
+        values.replace_all_uses_with(build(aten.amax.default, x, list(range(-len(sizes), 0)), True))
+    elif len(sizes) == 1:
+        pool = build(aten.adaptive_max_pool2d.default, build(aten.unsqueeze.default, x, -2), [1, *sizes])
+        values.replace_all_uses_with(build.view(build(operator.getitem, pool, 0), shape_of(values)))
+    return node
 
 
-_ANY_DTYPE: dict[str, Callable[[Node, Builder], Node | None]] = {
-    **dict.fromkeys(_ALIASES, _alias),
-    **dict.fromkeys(("new_full", "new_ones", "new_zeros", "ones_like"), _filled),
-    **dict.fromkeys(("to", "type_as"), _cast),
-    **dict.fromkeys(("ravel", "reshape_as", "view_as"), _reshaped),
-    **dict.fromkeys(("broadcast_to", "expand_as"), _expanded),
-    **dict.fromkeys(("swapaxes", "swapdims"), lambda node, build: build(aten.transpose.int, *node.args)),
-    "mT": lambda node, build: build(aten.transpose.int, *node.args, -2, -1),
-    "narrow": _narrow,
-    "numpy_T": lambda node, build: build.permute(first_input(node), list(range(len(shape_of(node))))[::-1]),
-}
 _FLOAT: dict[str, Callable[[Node, Builder], Node | None]] = {
     **dict.fromkeys(("clamp", "clamp_max", "clamp_min"), _clamp),
     **dict.fromkeys(("max", "min"), _extreme),
     **dict.fromkeys(("std", "var"), _variance),
+    **dict.fromkeys(("conv1d", "conv2d", "conv3d"), _same_padding),
+    **dict.fromkeys(("adaptive_max_pool1d", "adaptive_max_pool2d"), _global_maximum),
     "adaptive_avg_pool1d": _one_row(aten.adaptive_avg_pool2d.default),
     "avg_pool1d": _average_pool,
     "linalg_vector_norm": _norm,
+    "logit": _logit,
     "mish": _mish,
     "relu6": lambda node, build: build(aten.hardtanh.default, first_input(node), 0.0, 6.0),
     "rms_norm": _rms_norm,
     "square": lambda node, build: build(aten.pow.Tensor_Scalar, first_input(node), 2),
 }
-
-
-class RespellAliasesPass(Respelling):
-    """Gives casts, fills, views and other names for one operator a single spelling."""
-
-    spellings = _ANY_DTYPE
-
-    def applies_to(self, node: Node) -> bool:
-        return operator_of(node) in self.spellings
-
-    def rewrite(self, node: Node, build: Builder) -> Node | None:
-        return self.spellings[operator_of(node)](node, build)
 
 
 class RespellCompositesPass(RespellAliasesPass):
@@ -181,4 +158,8 @@ class RespellCompositesPass(RespellAliasesPass):
     spellings = _FLOAT
 
     def applies_to(self, node: Node) -> bool:
-        return super().applies_to(node) and all(map(is_float, (node, first_input(node))))
+        return (
+            super().applies_to(node)
+            and is_float(first_input(node))
+            and (is_float(node) or "pool" in operator_of(node))
+        )

@@ -1,0 +1,187 @@
+"""An int32 operator that the float profile lacks: all but ``add``, ``sub``, ``mul`` and ``INTDIV``
+-> the same operator in float32, on the value itself if it is proved to fit 24 bits, or else on its two halves
+
+Stock leaves comparisons and selections on the CPU, and emits reshapes that a strict validator refuses.
+A static graph that has nothing but those stays as stock has it.
+"""
+
+from typing import Any
+
+import torch
+from executorch.exir.pass_base import PassResult
+from torch.fx import GraphModule, Node, map_arg
+
+from arm_passes.passes.constants import constant_data
+from arm_passes.passes.formula import Term, where
+from arm_passes.passes.gather import quotient
+from arm_passes.passes.rewrite import (
+    Builder,
+    Declined,
+    Rewrite,
+    dtype_of,
+    first_input,
+    is_float,
+    is_tensor,
+    operands,
+    operator_of,
+    shape_of,
+)
+from arm_passes.passes.value_ranges import CASTS, MOVES, ValueRanges
+from arm_passes.symbolic.canonical import has_dynamic_shapes
+from arm_passes.upstream.arm import CAST, current_spec, edge
+
+_EXACT, _HALF = 2**24, 2**16
+_COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
+_MOVING = MOVES | {"cat"}
+_LINEAR = _MOVING | {"constant_pad_nd", "index_select", "neg", "where"}  # Each half can go its own way.
+_SMALL_ONLY = {"abs", "amax", "amin", "clamp", "sum"}
+_STOCK_EMITS = (_MOVING | CASTS) - {"slice_copy", "select_copy"}
+_CHOICES = {"maximum": "gt", "minimum": "lt"}
+
+
+def _is_int32(value: Any) -> bool:
+    return is_tensor(value) and dtype_of(value) == torch.int32
+
+
+def _is_index(node: Node, user: Node) -> bool:
+    if operator_of(user) in ("index_select", "embedding", "GATHER", "SCATTER"):
+        return node is not user.args[0]
+    return operator_of(user) in _MOVING and all(_is_index(user, each) for each in user.users)
+
+
+class IntegersInFloatPass(Rewrite):
+    """Keeps a float-profile graph within its profile."""
+
+    targets = (
+        *(
+            getattr(getattr(edge, name), form)
+            for name in (*_COMPARISONS, "add", "sub", "mul")
+            for form in ("Tensor", "Scalar")
+        ),
+        *(
+            getattr(edge, name).default
+            for name in ("maximum", "minimum", "neg", "cat", "flip", "repeat", "index_select")
+        ),
+        *(getattr(edge, f"{name}_copy").default for name in ("expand", "permute", "unsqueeze", "view")),
+        *(edge.constant_pad_nd.default, edge.where.self, edge.slice_copy.Tensor, edge.select_copy.int, CAST),
+    )
+
+    @classmethod
+    def takes(cls, node: Node, spec: Any) -> bool:
+        tensors = [each for each in (node, *node.all_input_nodes) if is_tensor(each)]
+        dtypes = set(map(dtype_of, tensors))
+        is_plain = dtypes <= {torch.int32, torch.bool} or (
+            node.target == CAST and dtypes == {torch.bool, torch.float32}
+        )
+        is_exact = torch.int32 in dtypes or operator_of(node) in CASTS | {"index_select"}
+        fits = all(len(shape_of(each)) <= 6 for each in tensors)
+        return is_plain and is_exact and fits and not spec.support_integer()
+
+    def applies_to(self, node: Node) -> bool:
+        name = operator_of(node)
+        if name in CASTS:
+            dtypes = {dtype_of(node), dtype_of(first_input(node))}
+            return torch.bool in dtypes and len(dtypes) == 2
+        if name == "index_select":
+            return not is_float(node)
+        is_known = name in _LINEAR | _COMPARISONS | _SMALL_ONLY or name in _CHOICES
+        return is_known and any(map(_is_int32, (node, *node.all_input_nodes))) and not is_float(node)
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        nodes = list(graph_module.graph.nodes)
+        found = {operator_of(node) for node in nodes if node.op == "call_function" and self.applies_to(node)}
+        is_as_stock = not has_dynamic_shapes(graph_module.graph) and found <= _STOCK_EMITS
+        if current_spec().support_integer() or not found or is_as_stock:
+            return PassResult(graph_module, False)
+        self._ranges = ValueRanges(nodes, lambda node: constant_data(self.exported_program, node))
+        self._parts: dict[Node, tuple[Node, Node | None]] = {}
+        return super().call(graph_module)
+
+    def _is_small(self, value: Any) -> bool:
+        if isinstance(value, Node) and value in self._parts:
+            return self._parts[value][1] is None
+        return isinstance(value, float) or max(map(abs, self._ranges.of(value))) < _EXACT
+
+    def _split(self, build: Builder, x: Node, is_small: bool = False) -> tuple[Node, Node | None]:
+        """In float32: ``x``; or its remainder and its quotient by ``_HALF``."""
+        if x in self._parts:
+            return self._parts[x]
+        if is_small or self._is_small(x):
+            return build.cast(x, torch.float32), None
+        high = quotient(build, x, _HALF)
+        low = build(
+            edge.sub.Tensor,
+            x,
+            build(edge.mul.Tensor, high, build.constant(_HALF, torch.int32, len(shape_of(x)))),
+        )
+        self._parts[x] = build.cast(low, torch.float32), build.cast(high, torch.float32)
+        return self._parts[x]
+
+    def _joined(self, build: Builder, low: Node, high: Node | None) -> Node:
+        result = build.cast(low, torch.int32)
+        if high:
+            unit = build.constant(_HALF, torch.int32, len(shape_of(high)))
+            result = build(
+                edge.add.Tensor, result, build(edge.mul.Tensor, build.cast(high, torch.int32), unit)
+            )
+        self._parts[result] = low, high
+        return result
+
+    def _difference(self, build: Builder, left: Node, right: Any) -> Term:
+        """A float with the sign of ``left - right``. Rounding keeps order, and keeps small integers apart."""
+        is_small = self._is_small(left) or self._is_small(right)
+        if not isinstance(right, Node):
+            right = build(edge.full.default, [1] * len(shape_of(left)), right, dtype=torch.int32)
+        if is_small:
+            return Term(build, build.cast(left, torch.float32)) - Term(
+                build, build.cast(right, torch.float32)
+            )
+        (low, high), (other_low, other_high) = (
+            [p and Term(build, p) for p in self._split(build, x)] for x in (left, right)
+        )
+        return (high - other_high) * _HALF + (low - other_low)  # type: ignore[operator]
+
+    def _on_halves(self, build: Builder, target: Any, args: Any, is_small: bool) -> Node:
+        data: list[Node] = []
+        map_arg(args[:1] if target == edge.index_select.default else args, data.append)
+        parts = {each: self._split(build, each, is_small) for each in data if _is_int32(each)}
+        low = build(target, *map_arg(args, lambda each: parts[each][0] if each in parts else each))
+        if not any(high for _, high in parts.values()):
+            return self._joined(build, low, None)
+        highs = {each: high or (Term(build, part) * 0).node for each, (part, high) in parts.items()}
+        args = args[:2] if target == edge.constant_pad_nd.default else args
+        return self._joined(build, low, build(target, *map_arg(args, lambda each: highs.get(each, each))))
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        name, x = operator_of(node), first_input(node)
+        if name in CASTS or (dtype_of(x) == torch.bool and name == "index_select"):
+            return _with_booleans(node, build)
+        if name in _COMPARISONS:
+            difference = self._difference(build, x, operands(node)["other"])
+            return build(getattr(edge, name).Tensor, difference.node, difference.like(0))
+        if name in _CHOICES:
+            difference = self._difference(build, *node.args)  # type: ignore[arg-type]
+            is_first = build(getattr(edge, _CHOICES[name]).Tensor, difference.node, difference.like(0))
+            return self._on_halves(build, edge.where.self, (is_first, *node.args), False)
+        if name in _SMALL_ONLY:
+            if not (self._is_small(x) and self._is_small(node)):
+                raise Declined(
+                    "the float profile computes with integers of up to 24 bits; add INT to the target"
+                )
+            changed = {"dtype": torch.float32} if name == "sum" else {}
+            return self._joined(build, build.again(node, self=self._split(build, x)[0], **changed), None)
+        is_index = name in _MOVING and all(_is_index(node, each) for each in node.users)
+        if name in ("clone", "_clone_dim_order", "alias_copy", "detach_copy"):
+            return None
+        return self._on_halves(build, node.target, node.args, is_index)
+
+
+def _with_booleans(node: Node, build: Builder) -> Node:
+    """The float profile casts nothing from or to booleans in TOSA 1.0, and gathers none."""
+    x = first_input(node)
+    if dtype_of(x) == torch.bool:
+        x = where(Term(build, x), Term(build, build.constant(1, torch.float32, len(shape_of(x)))), 0).node
+    x = build.cast(x, torch.float32) if operator_of(node) in CASTS else build.again(node, self=x)
+    if dtype_of(node) != torch.bool:
+        return build.cast(x, dtype_of(node))
+    return Term(build, x).equals(0).call("logical_not").node

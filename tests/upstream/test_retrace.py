@@ -1,0 +1,64 @@
+"""The fast retrace gives what a plain one gives."""
+
+import pytest
+import torch
+
+from arm_passes.lowering.observer import Observer, observing
+from arm_passes.upstream import retrace
+from tests import corpus, hard_cases, harness
+
+CASES = [*corpus.CASES, *(each for each in hard_cases.FAULTS if "attention" in each.name)]
+QUICK = ("attention_on_tokens", "residual_stride")
+
+
+class SharedTensors(Observer):
+    """Each pair of computed values that are one tensor or one storage, though their operators do not alias."""
+
+    def __init__(self):
+        self.found = []
+
+    def pass_finished(self, step):
+        owners = {}
+        for node in step.graph_module.graph.nodes:
+            schema = getattr(getattr(node.target, "_op", node.target), "_schema", None)
+            value = node.meta.get("val")
+            if not (step.modified and schema and torch.is_tensor(value)) or schema.returns[0].alias_info:
+                continue
+            if any(retrace.shares_storage(value, each.meta.get("val")) for each in node.all_input_nodes):
+                continue
+            other = owners.setdefault(value.untyped_storage()._cdata, node)
+            if other is not node and step.program is None:
+                self.found.append((step.name, other.name, node.name))
+
+
+def tosa_with_both_retraces(lower, monkeypatch):
+    with observing(shared := SharedTensors()):
+        fast = lower()
+    assert shared.found == []
+    monkeypatch.setattr(retrace, "_is_new_tensor", lambda *_: False)
+    return fast, lower()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(each, id=each.name, marks=() if each.name in QUICK else pytest.mark.sweep)
+        for each in CASES
+    ],
+)
+def test_the_same_tosa(case, monkeypatch):
+    fast, plain = tosa_with_both_retraces(
+        lambda: harness.lower(harness.prepare(case, harness.INT8)[0], harness.INT8).tosa, monkeypatch
+    )
+    assert fast == plain != []
+
+
+def test_a_remembered_result_is_a_tensor_of_its_own():
+    with torch._subclasses.FakeTensorMode() as mode, retrace.reusing_fake_results():
+        x = torch.empty(2, 3)
+        first, second, third = (
+            retrace.fake_call(torch.ops.aten.exp.default, (x,), {}, mode) for _ in range(3)
+        )
+    assert not any(
+        retrace.shares_storage(*pair) for pair in ((first, second), (first, third), (second, third))
+    )
