@@ -1,11 +1,20 @@
+import functools
+import gc
 from collections import defaultdict
 
 import pytest
 import torch
+import torch._export.utils
 
 from arm_passes.verification.execute import Executor
 
 torch.set_num_threads(1)
+# torch looks all its operators up again for each decomposition, which is a seventh of a small test's time.
+torch._export.utils._materialize_cpp_cia_ops = functools.cache(torch._export.utils._materialize_cpp_cia_ops)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each collection walks all of torch.
 
 
 def pytest_addoption(parser):

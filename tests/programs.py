@@ -227,7 +227,7 @@ class Drawn(Case):
     def dynamic_shapes(self):
         if not self.is_unbounded:
             return super().dynamic_shapes()
-        return ({axis: torch.export.Dim.AUTO for axis in super().dynamic_shapes()[0]},)
+        return (dict.fromkeys(super().dynamic_shapes()[0], torch.export.Dim.AUTO),)
 
 
 def _is_finite(lines, case, sizes):

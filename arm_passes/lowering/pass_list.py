@@ -19,7 +19,7 @@ from arm_passes.passes.gather import DecomposeDynamicIndexPass, WrapNegativeIndi
 from arm_passes.passes.half_precision import AccumulateInFloat32Pass, ComputeInFloat32Pass
 from arm_passes.passes.infinities import ReplaceInfAndLimitValuesPass
 from arm_passes.passes.int64 import NarrowInt64Pass
-from arm_passes.passes.integers import IntegersInFloatPass
+from arm_passes.passes.integers import IntegersInFloatPass, LateIntegersInFloatPass
 from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, UseScalarOverloadsPass
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
@@ -107,7 +107,7 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
         ),
         "DecomposeMeanDimPass": (LowerQuantizedScalingPass,),
         "RewriteConvPass": (SplitLongSumsPass,),
-        FIRST_VIEW_OR_PAD_PASS: (SplitLongSumsPass, IntegersInFloatPass),
+        FIRST_VIEW_OR_PAD_PASS: (SplitLongSumsPass, LateIntegersInFloatPass),
     },
 }
 ADDED_IF_DYNAMIC: dict[Pipeline, dict[str, tuple[type, ...]]] = {

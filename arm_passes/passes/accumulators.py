@@ -94,6 +94,6 @@ class SplitLongSumsPass(Rewrite):
         products = build.inheriting(tosa.MATMUL.default, left, right, *node.args[2:])
         shares = build(tosa.RESCALE.default, products, torch.int32, [1 / parts], 0, 0)
         total = build(tosa.REDUCE_SUM.default, build.view(shares, [batch, parts, rows, columns]), axis=1)
-        for rescale in node.users:
+        for rescale in list(node.users):
             rescale.update_arg(2, [scale * parts for scale in rescale.args[2]])  # type: ignore[union-attr, operator]
         return build.view(total, [batch, rows, columns])

@@ -11,7 +11,7 @@ import torch
 from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node, map_arg
 
-from arm_passes.passes.constants import constant_data
+from arm_passes.passes.constants import add_constant, constant_data
 from arm_passes.passes.formula import Term, where
 from arm_passes.passes.gather import quotient
 from arm_passes.passes.rewrite import (
@@ -185,3 +185,19 @@ def _with_booleans(node: Node, build: Builder) -> Node:
     if dtype_of(node) != torch.bool:
         return build.cast(x, dtype_of(node))
     return Term(build, x).equals(0).call("logical_not").node
+
+
+class _StoringBuilder(Builder):
+    program: Any
+
+    def constant(self, value: Any, dtype: torch.dtype, rank: int = 1) -> Node:
+        return add_constant(self.program, "integer", lambda: torch.full([1] * rank, value, dtype=dtype))
+
+
+class LateIntegersInFloatPass(IntegersInFloatPass):
+    """The same for what stock's decompositions have added. Arm has computed its constants by now."""
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        storing = _StoringBuilder(node, build.fake_mode)
+        storing.program = self.exported_program
+        return super().rewrite(node, storing)

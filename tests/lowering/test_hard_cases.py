@@ -123,7 +123,7 @@ def test_an_input_that_only_gives_a_shape_on_ethos_u(fill):
     ids=["take", "take_along_dim", "put", "cross_entropy"],
 )
 def test_indices_that_must_stay_int64(function):
-    inputs, batch = (torch.randn(3, 6), torch.tensor([4, 0, 2])), {0: Dim("b", min=2, max=6)}
+    inputs, batch = (torch.randn(3, 6), torch.tensor([4, 0, 2])), {0: Dim.AUTO}
     program = torch.export.export(Two(function), inputs, dynamic_shapes=(batch, batch))
     assert harness.quantize(program, harness.INT8, [inputs])(*inputs).shape == function(*inputs).shape
 

@@ -12,7 +12,7 @@ QUICK = ("attention_on_tokens", "residual_stride")
 
 
 class SharedTensors(Observer):
-    """Each pair of computed values that are one tensor or one storage, though their operators do not alias."""
+    """Each pair of computed values that are one storage, though their operators do not alias."""
 
     def __init__(self):
         self.found = []
