@@ -49,6 +49,7 @@ lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 models: $(VENV)/models
 	$(BIN)/python examples/check_models.py $(ARGS)

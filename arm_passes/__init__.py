@@ -6,31 +6,30 @@ Names load on first use, so importing the package imports neither torch nor Exec
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from arm_passes.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from arm_passes.lowering.drop_in import corrected_class
-    from arm_passes.lowering.fallback import CpuFallbackWarning, CpuOperator
-    from arm_passes.lowering.faults import InternalErrorWarning
-    from arm_passes.lowering.partitioner import EthosUPartitioner, TOSAPartitioner, VgfPartitioner
-    from arm_passes.lowering.pass_list import pass_list
-    from arm_passes.lowering.quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
+    from arm_passes.lowering.partition.partitioner import EthosUPartitioner, TOSAPartitioner, VgfPartitioner
+    from arm_passes.lowering.pipeline.pass_list import pass_list
+    from arm_passes.lowering.pipeline.quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
+    from arm_passes.lowering.records import CpuFallbackWarning, CpuOperator, InternalErrorWarning
     from arm_passes.verification.api import verify
-    from arm_passes.verification.report import Report
-
-__version__ = "0.1.0"
+    from arm_passes.verification.report.report import Report
 
 _HOMES = {
-    "CpuFallbackWarning": "lowering.fallback",
-    "CpuOperator": "lowering.fallback",
-    "EthosUPartitioner": "lowering.partitioner",
-    "EthosUQuantizer": "lowering.quantizer",
-    "InternalErrorWarning": "lowering.faults",
-    "Report": "verification.report",
-    "TOSAPartitioner": "lowering.partitioner",
-    "TOSAQuantizer": "lowering.quantizer",
-    "VgfPartitioner": "lowering.partitioner",
-    "VgfQuantizer": "lowering.quantizer",
+    "CpuFallbackWarning": "lowering.records",
+    "CpuOperator": "lowering.records",
+    "EthosUPartitioner": "lowering.partition.partitioner",
+    "EthosUQuantizer": "lowering.pipeline.quantizer",
+    "InternalErrorWarning": "lowering.records",
+    "Report": "verification.report.report",
+    "TOSAPartitioner": "lowering.partition.partitioner",
+    "TOSAQuantizer": "lowering.pipeline.quantizer",
+    "VgfPartitioner": "lowering.partition.partitioner",
+    "VgfQuantizer": "lowering.pipeline.quantizer",
     "corrected_class": "lowering.drop_in",
-    "pass_list": "lowering.pass_list",
+    "pass_list": "lowering.pipeline.pass_list",
     "verify": "verification.api",
 }
 

@@ -16,13 +16,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from arm_passes.buckets.manifest import manifest_path
+from arm_passes.model.errors import UsageError, summarize
+from arm_passes.model.files import check_writable, write_atomically
 from arm_passes.upstream.release import UnsupportedReleaseError
-from arm_passes.verification.console import Progress, muted, wants_color
-from arm_passes.verification.errors import UsageError, summarize
-from arm_passes.verification.formats import check_writable, to_json, to_junit, write_atomically
 from arm_passes.verification.options import Options
-from arm_passes.verification.render import count, render
-from arm_passes.verification.report import Report, versions
+from arm_passes.verification.report.console import Progress, muted, wants_color
+from arm_passes.verification.report.data import versions
+from arm_passes.verification.report.formats import to_json, to_junit
+from arm_passes.verification.report.report import Report
+from arm_passes.verification.report.text import count, render
 
 __all__ = ["main"]
 
@@ -189,9 +191,14 @@ def _run(argv: Sequence[str] | None) -> int:
     if len(models) > 1:
         failed = "".join(f"\n  not verified: {report.model}" for report in reports if not report.ok)
         _show(f"{sum(report.ok for report in reports)} of {count(len(reports), 'model')} verified{failed}")
+    status = max(report.exit_code for report in reports)
     for path, writer in outputs:
-        write_atomically(path, writer(reports))
-    return max(report.exit_code for report in reports)
+        try:
+            write_atomically({Path(path): writer(reports)})
+        except OSError as error:  # The other file is still due.
+            print(f"verify-arm: error: cannot write {path}: {error.strerror}", file=sys.stderr)
+            status = 2
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,28 +11,27 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from arm_passes.model.errors import summarize
+from arm_passes.model.exported import Model, Source, evaluating, export_model
+from arm_passes.model.quantize import output_steps, quantize, why_not_to_quantize
+from arm_passes.model.samples import Sample
+from arm_passes.model.target import Target
 from arm_passes.symbolic import find_raw_symints
-from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
-from arm_passes.upstream import tools
-from arm_passes.verification import round_trip
+from arm_passes.symbolic.ranges import added_guards, shape_env_of
+from arm_passes.upstream import exir, tools
 from arm_passes.verification.api import quiet
-from arm_passes.verification.blame import wrong_node
-from arm_passes.verification.choice import choose_sizes, counterexample
+from arm_passes.verification.blame.nodes import blame_on
+from arm_passes.verification.blame.search import wrong_node
+from arm_passes.verification.blame.simulate import simulate, trace
+from arm_passes.verification.blame.snapshot import Snapshot
+from arm_passes.verification.checks import round_trip
+from arm_passes.verification.checks.pass_events import rewritten_node
 from arm_passes.verification.compare import Tolerance, compare
-from arm_passes.verification.errors import summarize
-from arm_passes.verification.loading import Source
-from arm_passes.verification.model import Model, evaluating, export_model
-from arm_passes.verification.nodes import blame_on
+from arm_passes.verification.inputs.sizes import choose_sizes, counterexample
+from arm_passes.verification.inputs.values import make_sample
 from arm_passes.verification.options import Options
-from arm_passes.verification.quantize import is_quantized, output_steps, quantize
-from arm_passes.verification.render import describe
-from arm_passes.verification.report import Finding
-from arm_passes.verification.samples import Sample, make_sample
-from arm_passes.verification.simulate import simulate, trace
-from arm_passes.verification.snapshot import Snapshot
-from arm_passes.verification.sweep import volume
-from arm_passes.verification.targets import parse_target
-from arm_passes.verification.watch import rewritten_node
+from arm_passes.verification.report.data import Finding
+from arm_passes.verification.report.text import describe
 
 __all__ = ["PassCheckError", "check_pass"]
 
@@ -52,7 +51,9 @@ def _apply(graph_pass: Any, program: ExportedProgram) -> str:
     if isinstance(graph_pass, type):
         wants_program = "exported_program" in inspect.signature(graph_pass).parameters
         graph_pass = graph_pass(exported_program=program) if wants_program else graph_pass()
-    tools.apply_pass(graph_pass, program)
+    result = graph_pass(program.graph_module)
+    exir.set_graph_module(program, program.graph_module if result is None else result.graph_module)
+    program.graph_module.recompile()
     return getattr(graph_pass, "__name__", type(graph_pass).__name__)
 
 
@@ -141,21 +142,21 @@ def check_pass(
     """
     __tracebackhide__ = True
     with quiet(), evaluating(model), torch.no_grad():
-        parsed = parse_target(target)
+        parsed = Target.named(target)
         reference = export_model(Source(model, args, kwargs or {}, dynamic_shapes))
         chosen, _ = choose_sizes(
             reference.program, reference.space, max(1, trials), seed, Options.max_elements
         )
-        samples = sorted((make_sample(reference, sizes, why, seed) for sizes, why in chosen), key=volume)
+        samples = sorted(
+            (make_sample(reference, sizes, why, seed) for sizes, why in chosen), key=lambda each: each.volume
+        )
         samples = [sample for sample in samples if reference.runs(sample.inputs)]
         samples = samples or [make_sample(reference, reference.space.example, "example", seed)]
-        if not parsed.runs_float and not is_quantized(reference.program):
-            reference = quantize(reference, parsed.quantizer(stock=False), [each.inputs for each in samples])
+        if not why_not_to_quantize(reference.program, parsed.spec, asked=False):
+            reference = quantize(reference, parsed.quantizer(), [each.inputs for each in samples])
         tolerance = Tolerance(atol, rtol, output_steps(reference.program))
         program = _to_edge(reference.program)
-        if shape_env := shape_env_of(program.graph_module):
-            declare_ranges(shape_env, reference.program.range_constraints)
-
+        shape_env = shape_env_of(program.graph_module)
         with tools.lowering_context(parsed.compile_spec, shape_env):
             passes = [_apply(each, program) for each in before]
             start = Snapshot(program.graph_module, program, passes)

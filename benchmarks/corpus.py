@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 import arm_passes
-from arm_passes.verification.errors import ExecutionError
-from arm_passes.verification.execute import Executor
+from arm_passes.model.errors import ExecutionError
+from arm_passes.verification.runners.reference import Executor
 from tests import corpus, harness
 
 

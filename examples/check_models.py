@@ -16,7 +16,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from arm_passes.verification.execute import Executor
+from arm_passes.verification.runners.reference import Executor
 from tests import harness
 
 # The smallest size comes first.

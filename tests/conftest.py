@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch._export.utils
 
-from arm_passes.verification.execute import Executor
+from arm_passes.verification.runners.reference import Executor
 
 torch.set_num_threads(1)
 # torch looks all its operators up again for each decomposition, which is a seventh of a small test's time.

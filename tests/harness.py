@@ -18,7 +18,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import arm_passes
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
 from arm_passes.upstream.flatbuffer import read_blocks
-from arm_passes.verification.stepwise import run_in_step
+from arm_passes.verification.checks.stepwise import run_in_step
 from tests import references
 
 FLOAT = "TOSA-1.1+FP+shape"

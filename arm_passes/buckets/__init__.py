@@ -6,8 +6,9 @@ Reading a manifest and picking a method import neither torch nor ExecuTorch; the
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from arm_passes.buckets.errors import BucketError, ManifestError, NoBucketError, UsageError
+from arm_passes.buckets.errors import BucketError, ManifestError, NoBucketError
 from arm_passes.buckets.manifest import Bucket, Cost, Manifest, Port, Quantization, manifest_path
+from arm_passes.model.errors import UsageError
 
 if TYPE_CHECKING:
     from arm_passes.buckets.program import BucketedProgram, compile_buckets

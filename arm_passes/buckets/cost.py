@@ -4,10 +4,8 @@ import math
 from typing import Any
 
 from arm_passes.buckets.manifest import Cost
-from arm_passes.buckets.method import Method
+from arm_passes.model.lower import Method
 from arm_passes.upstream.flatbuffer import Block, read_blocks
-
-__all__ = ["cost_of", "live_bytes"]
 
 _WIDTHS = {"INT16": 2, "FP16": 2, "BF16": 2, "INT32": 4, "FP32": 4, "INT48": 8}
 

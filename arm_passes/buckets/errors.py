@@ -1,11 +1,5 @@
 """What can go wrong while making or using buckets."""
 
-__all__ = ["BucketError", "ManifestError", "NoBucketError", "UsageError"]
-
-
-class UsageError(ValueError):
-    """Bad input or a missing tool: nothing was learned about the model. The command exits with 2."""
-
 
 class BucketError(RuntimeError):
     """The bucket whose input ``shapes`` are given did not become a delegated method."""

@@ -3,24 +3,15 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from arm_passes.buckets.errors import ManifestError, NoBucketError
-
-__all__ = ["Bucket", "Cost", "Manifest", "Port", "Quantization", "Shapes", "format_shapes", "manifest_path"]
+from arm_passes.model.shapes import Shapes, format_shapes
 
 FORMAT = "arm-passes-buckets"
 VERSION = 1
-
-Shapes = dict[str, tuple[int, ...]]
-
-
-def format_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
-    """``shapes`` as ``--shape`` and ``--bucket`` take them."""
-    return ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
 
 
 def manifest_path(pte: str | os.PathLike[str]) -> Path:

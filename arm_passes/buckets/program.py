@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,23 +10,26 @@ from typing import Any
 import torch
 from torch import fx
 from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
 
 from arm_passes.buckets import sharing
+from arm_passes.buckets.choice import ShapeSpec, covering, read_buckets
 from arm_passes.buckets.cost import cost_of
-from arm_passes.buckets.errors import BucketError, UsageError
-from arm_passes.buckets.inputs import BucketInputs, ShapeSpec
-from arm_passes.buckets.manifest import Bucket, Manifest, Port, format_shapes, manifest_path
-from arm_passes.buckets.method import Method, lower_method, specialize
-from arm_passes.buckets.quantize import boundary_quantization, dtype_name, is_quantized, quantize_module
-from arm_passes.buckets.sizes import user_placeholders
-from arm_passes.buckets.target import BucketTarget
-from arm_passes.lowering.drop_in import corrected_class
-from arm_passes.upstream import hardware, tools
+from arm_passes.buckets.errors import BucketError
+from arm_passes.buckets.manifest import Bucket, Manifest, Port, Quantization, manifest_path
+from arm_passes.model.errors import UsageError
+from arm_passes.model.exported import Model
+from arm_passes.model.files import write_atomically
+from arm_passes.model.graphs import dtype_name, is_dequantize, is_quantize, user_outputs
+from arm_passes.model.lower import Method, lower
+from arm_passes.model.quantize import quantize as quantized
+from arm_passes.model.quantize import why_not_to_quantize
+from arm_passes.model.samples import resized, to_sample
+from arm_passes.model.shapes import Shapes, format_shapes
+from arm_passes.model.sizes import user_placeholders
+from arm_passes.model.target import Target
+from arm_passes.upstream import hardware
 from arm_passes.upstream.exir import copy_sharing_weights
 from arm_passes.upstream.release import UnsupportedReleaseError
-
-__all__ = ["BucketedProgram", "assemble", "compile_buckets"]
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,7 @@ class BucketedProgram:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program and, beside it, the manifest. Neither replaces a file until both are whole."""
-        contents = {manifest_path(path): self.manifest.to_json().encode(), Path(path): self.pte}
-        drafts = {each: each.resolve().with_name(f".buckets-{secrets.token_hex(4)}") for each in contents}
-        try:
-            for each, draft in drafts.items():
-                if each.exists() and not each.is_file():
-                    raise UsageError(f"cannot write {each}: it is not a regular file")
-                with draft.open("xb") as file:
-                    file.write(contents[each])
-                    file.flush()
-                    os.fsync(file.fileno())
-            for each, draft in drafts.items():
-                draft.replace(each.resolve())
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(path)) from error
-        finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
+        write_atomically({Path(path): self.pte, manifest_path(path): self.manifest.to_json().encode()})
 
 
 def compile_buckets(
@@ -84,23 +70,23 @@ def compile_buckets(
     """
     if not isinstance(program, ExportedProgram):
         raise UsageError(f"the program must come from torch.export.export, not be a {type(program).__name__}")
-    target, inputs = BucketTarget(compile_spec), BucketInputs(program, shapes)
-    asked = quantize or quantizer is not None
-    if is_quantized(program) or (compile_spec.tosa_spec.support_float() and not asked):
+    target, model = Target.of(compile_spec), Model(program)
+    buckets = read_buckets(model, shapes)
+    if why := why_not_to_quantize(program, target.spec, quantize or quantizer is not None):
         if quantizer is not None or calibration is not None:
-            why = "is quantized already" if is_quantized(program) else "stays float without quantize=True"
             raise UsageError(f"calibration and quantizer would have no effect: the program {why}")
-        module = program.module(check_guards=False)
     else:
         progress("quantizing")
-        samples = inputs.covering([inputs.example] if calibration is None else calibration)
-        module = quantize_module(program, _quantizer(target, quantizer), map(inputs.arguments, samples))
+        samples = (
+            to_sample(model, each, "") for each in ([model.example] if calibration is None else calibration)
+        )
+        model = quantized(model, target.quantizer(quantizer), covering(model, samples, buckets.values()))
     methods = []
-    for name, bucket in inputs.buckets.items():
+    for name, bucket in buckets.items():
         progress(f"lowering {format_shapes(bucket)}")
         try:
-            methods.append(lower_method(name, bucket, specialize(module, inputs, bucket), target))
-        except UnsupportedReleaseError:
+            methods.append(lower_bucket(model, target, name, bucket))
+        except (UnsupportedReleaseError, UsageError):
             raise
         except Exception as error:
             raise BucketError(f"cannot lower {format_shapes(bucket)}: {error}", bucket) from error
@@ -109,15 +95,14 @@ def compile_buckets(
     return assemble(methods, target, share_weights)
 
 
-def _quantizer(target: BucketTarget, given: Any) -> Any:
-    if not target.compile_spec.tosa_spec.support_integer():
-        raise UsageError(f"quantizing needs a target with INT, not {target.name}")
-    kind: Any = type(given)
-    if issubclass(kind, tools.stock_class("TOSA", "Quantizer")) and corrected_class(kind) is not kind:
-        raise UsageError(
-            f"the stock quantizer bakes one size into all buckets; use arm_passes.{target.family}Quantizer"
-        )
-    return target.quantizer() if given is None else given
+def lower_bucket(model: Model, target: Target, name: str, shapes: Shapes) -> Method:
+    """Exporting the dynamic model again turns each size that it reads into this bucket's constant."""
+    if hardware.writes_data_files(target.compile_spec):
+        raise UsageError("buckets make one .pte and share weights in it; drop external_block_placements")
+    arguments = model.arguments(resized(model, model.example, shapes))
+    return lower(
+        torch.export.export(model.program.module(check_guards=False), *arguments), target, name, shapes
+    )
 
 
 def _require_delegated(method: Method) -> None:
@@ -133,8 +118,7 @@ def _require_delegated(method: Method) -> None:
 def _boundary(method: Method) -> tuple[dict[str, fx.Node], dict[str, fx.Node]]:
     """The nodes of the tensors that enter and leave a method, by name."""
     program = method.exported
-    results = zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)  # type: ignore[arg-type]
-    returned = [node for spec, node in results if spec.kind == OutputKind.USER_OUTPUT]
+    returned = user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
     tensors = [node for node in user_placeholders(program) if torch.is_tensor(node.meta.get("val"))]
     return dict(zip(method.shapes, tensors, strict=True)), {
         f"output_{index}": node
@@ -143,18 +127,26 @@ def _boundary(method: Method) -> tuple[dict[str, fx.Node], dict[str, fx.Node]]:
     }
 
 
+def _quantization(node: fx.Node) -> Quantization | None:
+    """How an input is quantized as it enters, or an output was before it left; None unless in one way."""
+    found = filter(is_quantize, node.users) if node.op == "placeholder" else filter(is_dequantize, [node])
+    parameters: set[Any] = {each.args[1:6] for each in found if "per_tensor.default" in str(each.target)}
+    if len(parameters) != 1:
+        return None
+    scale, zero_point, minimum, maximum, dtype = parameters.pop()
+    return Quantization(dtype_name(dtype), scale, zero_point, minimum, maximum)
+
+
 def _ports(nodes: dict[str, fx.Node]) -> tuple[Port, ...]:
     return tuple(
-        Port(name, dtype_name(node.meta["val"].dtype), boundary_quantization(node))
-        for name, node in nodes.items()
+        Port(name, dtype_name(node.meta["val"].dtype), _quantization(node)) for name, node in nodes.items()
     )
 
 
-def assemble(methods: Sequence[Method], target: BucketTarget, share_weights: bool = True) -> BucketedProgram:
+def assemble(methods: Sequence[Method], target: Target, share_weights: bool = True) -> BucketedProgram:
     """Serializes lowered ``methods``, and leaves them as they are."""
     copies = {method.name: copy_sharing_weights(method.lowered) for method in methods}
     shared = sharing.share_weights(methods, copies) if share_weights else {}
-    tools.register_quantized_operators()
     serialized = hardware.serialize(copies)
     plans = {plan.name: plan for plan in serialized.executorch_program.execution_plan}
     buckets = tuple(

@@ -9,10 +9,8 @@ from collections.abc import Sequence
 
 from torch.export import ExportedProgram
 
-from arm_passes.buckets.method import Method, delegates_of
+from arm_passes.model.lower import Method, delegates_of
 from arm_passes.upstream import hardware
-
-__all__ = ["share_weights"]
 
 _WORTHWHILE_BYTES = 512  # The key, its entry in the program and the alignment of a segment take about half.
 

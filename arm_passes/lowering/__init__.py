@@ -1,1 +1,1 @@
-"""The pass list, the driver that runs it, and the partitioners and quantizers that use both."""
+"""The drop-in quantizers and partitioners, and the records that their parts share."""

@@ -1,29 +1,14 @@
 """What stays on the CPU, and why."""
 
 import operator
-from dataclasses import dataclass
 
 import torch
 from torch.fx import Node
 
 from arm_passes.lowering.provenance import source_line
+from arm_passes.lowering.records import CpuOperator
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE_OPS, aten_op
-
-
-class CpuFallbackWarning(UserWarning):
-    """Part of a program stays on the CPU for a reason that its author may not expect."""
-
-
-@dataclass(frozen=True)
-class CpuOperator:
-    """An operator that was not delegated. ``failed_pass`` names the pass that failed on it, if any."""
-
-    node: str
-    operator: str
-    reason: str
-    source: str | None = None
-    failed_pass: str | None = None
 
 
 def is_operator(node: Node) -> bool:

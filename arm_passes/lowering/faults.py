@@ -3,6 +3,7 @@
 import traceback
 import warnings
 
+from arm_passes.lowering.records import InternalErrorWarning
 from arm_passes.passes.rewrite import Declined
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.guards import GuardError
@@ -11,10 +12,6 @@ EXPECTED = (Declined, GuardError, NoProducerError)
 
 # Frames that only carry a pass's work out.
 _CARRIERS = ("arm_passes.upstream.retrace", "executorch.backends.arm._passes.arm_pass")
-
-
-class InternalErrorWarning(RuntimeWarning):
-    """A pass of this package raised by mistake. The program is still right, but more of it is on the CPU."""
 
 
 def is_our_bug(error: BaseException, graph_pass: object) -> bool:

@@ -8,7 +8,6 @@ import math
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
 
 from arm_passes.passes.constants import constant_data
@@ -25,6 +24,7 @@ from arm_passes.passes.rewrite import (
 )
 from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
 from arm_passes.upstream.arm import DEQUANTIZE, edge, tosa
+from arm_passes.upstream.torch_private import real_tensors
 
 _MOST_PARTS = 64
 
@@ -69,7 +69,7 @@ class SplitLongSumsPass(Rewrite):
         if qparams.dtype != torch.int8 or reach * 128 * fan_in <= LARGEST_SIZE:
             return
         data = constant_data(self.exported_program, weight)
-        with unset_fake_temporarily():
+        with real_tensors():
             if data is None or reach * int(data.long().abs().flatten(1).sum(1).max()) > LARGEST_SIZE:
                 raise Declined("its weights can overflow TOSA's int32 accumulator")
 

@@ -19,6 +19,7 @@ from arm_passes.passes.rewrite import (
     operator_of,
     shape_of,
 )
+from arm_passes.upstream.torch_private import overload_of
 
 _ALIASES = {"absolute": "abs", "clip": "clamp", "divide": "div", "multiply": "mul", "negative": "neg"}
 _ALIASES |= {"special_expit": "sigmoid", "special_logit": "logit", "subtract": "sub", "true_divide": "div"}
@@ -26,7 +27,7 @@ _ALIASES |= {f"arc{name}": f"a{name}" for name in ("cos", "cosh", "sin", "sinh",
 
 
 def _alias(node: Node, build: Builder) -> Node | None:
-    target = getattr(getattr(aten, _ALIASES[operator_of(node)]), node.target._overloadname, None)  # type: ignore[union-attr]
+    target = getattr(getattr(aten, _ALIASES[operator_of(node)]), overload_of(node.target), None)
     return target and build(target, *node.args, **node.kwargs)
 
 

@@ -25,6 +25,7 @@ from arm_passes.passes.rewrite import (
     shape_of,
 )
 from arm_passes.passes.wide import result_of
+from arm_passes.upstream.torch_private import overload_of
 
 
 def _clamp(node: Node, build: Builder) -> Node | None:
@@ -106,7 +107,7 @@ def _one_row(target: Any) -> Callable[[Node, Builder], Node]:
 
 def _extreme(node: Node, build: Builder) -> Node | None:
     x, name = first_input(node), operator_of(node)
-    if node.target._overloadname == "other":  # type: ignore[union-attr]
+    if overload_of(node.target) == "other":
         return build(getattr(aten, f"{name}imum").default, *node.args)
     is_whole = len(operands(node)) == 1 and shape_of(x)
     return build(getattr(aten, f"a{name}").default, x, reduced_axes(node)) if is_whole else None

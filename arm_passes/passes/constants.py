@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from executorch.backends.transforms.utils import create_constant_placeholder
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
+
+from arm_passes.upstream.torch_private import real_tensors
 
 LONGEST_TABLE = 2**20
 
@@ -36,7 +37,7 @@ def add_constant(program: ExportedProgram, name: str, compute: Callable[[], torc
     # Given a name that is taken, ExecuTorch would hand back that other constant.
     taken = {node.name for node in graph.nodes} | set(program.state_dict)
     name = next(each for n in itertools.count() if (each := f"b_{name}_constant_{n}") not in taken)
-    with unset_fake_temporarily(), graph.inserting_before(next(iter(graph.nodes))):
+    with real_tensors(), graph.inserting_before(next(iter(graph.nodes))):
         return create_constant_placeholder(
             program, graph, name, InputKind.BUFFER, compute().contiguous(), True
         )

@@ -14,30 +14,23 @@ from arm_passes.passes.windows import Window
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import Size, shape_env_of
-from arm_passes.upstream.arm import stock_pass
+from arm_passes.upstream.hooks import HookedRewriteConv
 from arm_passes.upstream.retrace import sizes_as_nodes
 
-_Stock: Any = stock_pass("RewriteConvPass")
+
+def _trailing_padding(size: Size, *window: Any) -> Size:
+    return Window(*window).trailing_padding(size)
 
 
-class RewriteConvPass(_Stock):
+class RewriteConvPass(HookedRewriteConv):
     """Turns ``convolution`` into the TOSA convolutions."""
 
-    _dynamic = False
-
     def call(self, graph_module: GraphModule) -> Any:
-        self._dynamic = has_dynamic_shapes(graph_module.graph)
-        if not self._dynamic:
+        self.trailing_padding = _trailing_padding if has_dynamic_shapes(graph_module.graph) else None
+        if self.trailing_padding is None:
             return super().call(graph_module)
         with no_new_guards(shape_env_of(graph_module)), sizes_as_nodes(graph_module):
             result = super().call(graph_module)
         if reroot_sizes(result.graph_module.graph):
             result.graph_module.recompile()
         return result
-
-    def _adjust_pad_if_needed(
-        self, input_len: Size, input_weight: int, stride: int, pad: int, dilation: int
-    ) -> Size:
-        if not self._dynamic:
-            return super()._adjust_pad_if_needed(input_len, input_weight, stride, pad, dilation)
-        return Window(input_weight, stride, pad, dilation).trailing_padding(input_len)

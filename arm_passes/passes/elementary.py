@@ -97,4 +97,4 @@ class DecomposeElementaryPass(Rewrite):
             term_of(build, each) if isinstance(each, Node) else each for each in operands(node).values()
         )
         result = _FORMULAS[node.target](*values)
-        return result and result.node
+        return result and result.node  # type: ignore[return-value]

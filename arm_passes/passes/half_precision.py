@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 from torch.fx.node import map_aggregate
-from torch.utils import _pytree as pytree
 
 from arm_passes.passes.rewrite import (
     Builder,
@@ -26,6 +25,7 @@ from arm_passes.passes.rewrite import (
 from arm_passes.passes.value_ranges import CASTS
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.upstream.arm import edge
+from arm_passes.upstream.torch_private import pytree, schema_of
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -71,7 +71,7 @@ class ComputeInFloat32Pass(Respelling):
     """Before quantization, widens a whole half-precision model: a dequantized tensor is float32."""
 
     def applies_to(self, node: Node) -> bool:
-        is_write = getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+        is_write = getattr(schema_of(node.target), "is_mutable", False)
         return bool(operator_of(node)) and not is_write and _has_halves(node)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.passes.rewrite import operands
 from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge, stock_pass
+from arm_passes.upstream.hooks import is_fuseable_input
 from arm_passes.upstream.retrace import fresh_like
 
 _Stock: Any = stock_pass("FuseQuantizedActivationPass")
@@ -21,7 +22,7 @@ def _needs_clamp(node: Node) -> bool:
     if node.target not in (edge.relu.default, edge.hardtanh.default) or len(node.users) != 1:
         return False
     (user,) = node.users
-    if user.target != QUANTIZE or not _Stock._is_fuseable_input(node.args[0]):
+    if user.target != QUANTIZE or not is_fuseable_input(node.args[0]):
         return False
     named = operands(user)
     # A symmetric range ends one step above the dtype's minimum, which is close enough.

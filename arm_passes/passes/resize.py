@@ -9,7 +9,6 @@ from fractions import Fraction
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
 
 from arm_passes.passes.constants import LONGEST_TABLE, add_constant
@@ -20,6 +19,7 @@ from arm_passes.passes.wide import is_between_q_and_dq, is_computable, magnitude
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, always_equal, bounds, larger, tabulate_all
 from arm_passes.upstream.arm import edge
+from arm_passes.upstream.torch_private import real_tensors
 
 _WEIGHT = 1024  # An int8 blend has ten binary places on each axis.
 
@@ -84,12 +84,12 @@ class DecomposeDynamicResizePass(Rewrite):
         index, points = tabulate_all([before, after])  # type: ignore[misc]
         rows: dict[tuple[int, ...], int] = {(): 0}
         choices = []
-        with unset_fake_temporarily(), torch._C._DisablePythonDispatcher():
+        with real_tensors():
             for size, count in points:
                 top, bottom = _step(size, count, factor)
                 wrong = torch.zeros(0)
                 if min(size, count) > 0:
-                    wrong = _nearest_rows(size, count, factor) - torch.arange(count) * top // bottom
+                    wrong = _nearest_rows(size, count, factor) - torch.arange(count) * top // bottom  # type: ignore[operator]
                 choices.append(rows.setdefault(tuple(wrong.tolist()) if wrong.any() else (), len(rows)))
         if len(rows) == 1:
             return None

@@ -7,8 +7,6 @@ from typing import Any, ClassVar
 
 import torch
 from executorch.exir.pass_base import PassResult
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.node import map_aggregate
 
@@ -29,7 +27,9 @@ from arm_passes.upstream.arm import (
     current_spec,
     edge,
 )
+from arm_passes.upstream.hooks import UnorderedPass
 from arm_passes.upstream.retrace import fake_call
+from arm_passes.upstream.torch_private import detect_fake_mode, enable_python_dispatcher, is_erased, schema_of
 
 QPARAMS = ("input_qparams", "output_qparams")
 
@@ -42,7 +42,7 @@ class Declined(Exception):
 
 def operator_of(node: Node) -> str:
     """The name of a node's operator without dialect or overload, such as ``add``; empty if it has none."""
-    schema = getattr(aten_op(node.target), "_schema", None)
+    schema = schema_of(aten_op(node.target))
     return schema.name.partition("::")[2] if schema else ""
 
 
@@ -78,7 +78,7 @@ def dtype_of(node: Node) -> torch.dtype:
 
 def operands(node: Node) -> dict[str, Any]:
     """The arguments of an operator by name, defaults included, with each size node's value in its place."""
-    schema = aten_op(node.target)._schema.arguments
+    schema = schema_of(aten_op(node.target)).arguments
     named = {each.name: each.default_value for each in schema}
     named |= dict(zip((each.name for each in schema), node.args, strict=False)) | dict(node.kwargs)
 
@@ -172,7 +172,7 @@ class Builder:
 
     def again(self, node: Node, **changed: Any) -> Node:
         """The operator of ``node``, with the arguments that are named changed."""
-        names = [each.name for each in aten_op(node.target)._schema.arguments]
+        names = [each.name for each in schema_of(aten_op(node.target)).arguments]
         args = [changed.pop(name, each) for name, each in zip(names, node.args, strict=False)]
         return self(node.target, *args, **{**node.kwargs, **changed})
 
@@ -197,10 +197,9 @@ def tracing(graph_module: GraphModule) -> Iterator[Any]:
         yield fake_mode
 
 
-class Rewrite(ArmPass):  # type: ignore[misc, valid-type]
+class Rewrite(UnorderedPass):
     """Replaces nodes one at a time, in control-flow submodules too, without retracing the graph."""
 
-    _passes_required_after: ClassVar[set[type]] = set()
     targets: ClassVar[Collection[Any]] = ()
     exported_program: Any = None  # The pass manager sets it for the length of a run.
 
@@ -243,7 +242,7 @@ class Rewrite(ArmPass):  # type: ignore[misc, valid-type]
                 continue
             changed, count, ops = False, len(module.graph.nodes), dialect_of(module)
             with tracing(module) as fake_mode:
-                for node in (each for each in nodes if not each._erased):
+                for node in (each for each in nodes if not is_erased(each)):
                     replacement = self._rewritten(node, Builder(node, fake_mode, ops))
                     changed |= replacement is not None
                     if replacement not in (None, node):
@@ -289,9 +288,3 @@ class Correction(Rewrite):
     def call_stock(self, graph_module: GraphModule) -> PassResult:
         """Runs the stock pass."""
         return super(Rewrite, self).call(graph_module)
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # Arm's ordering check must see the stock pass's requirements, not the empty ones of Rewrite.
-        stock = cls.__mro__[cls.__mro__.index(Rewrite) + 1]
-        cls._passes_required_after = stock._passes_required_after  # type: ignore[attr-defined]

@@ -39,7 +39,7 @@ class SplitTransposedConvPass(Respelling):
         results = [
             build(
                 aten.conv_transpose2d.input,
-                *(part(x, -3, index, inputs), part(weight, 0, index, inputs), part(bias, 0, index, outputs)),
+                *(part(x, -3, index, inputs), part(weight, 0, index, inputs), part(bias, 0, index, outputs)),  # type: ignore[arg-type]
                 *(stride, padding, extra, groups // parts, dilation),
             )
             for index in range(parts)

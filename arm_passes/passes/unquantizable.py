@@ -7,13 +7,13 @@ Arm's annotators look at the operator alone. A dequantized tensor is float32, an
 import torch
 from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree as pytree
 
 from arm_passes.passes.infinities import carriers_of_infinity
 from arm_passes.passes.rewrite import Rewrite, is_float, is_tensor, operands, operator_of
 from arm_passes.passes.value_ranges import CASTS, FILLS
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream.arm import DISALLOW_TFA
+from arm_passes.upstream.torch_private import pytree
 
 _DATA = ("self", "other", "tensors", "exponent", "min", "max")
 

@@ -12,6 +12,7 @@ from arm_passes.passes.mean import reduced_axes, reduced_count
 from arm_passes.passes.rewrite import Builder, Rewrite, first_input, operands
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.upstream.arm import DISALLOW_TFA, edge
+from arm_passes.upstream.torch_private import OpOverload
 
 aten = torch.ops.aten
 
@@ -22,7 +23,7 @@ class DecomposeDynamicVariancePass(Rewrite):
     targets = (edge.var.correction, edge.var.dim, aten.var.correction, aten.var.dim, aten.var.default)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
-        ops = aten if isinstance(node.target, torch._ops.OpOverload) else edge
+        ops = aten if isinstance(node.target, OpOverload) else edge
         if not is_dynamic(count := reduced_count(node)) or (ops is aten and node.meta.get(DISALLOW_TFA)):
             return None
         x, axes, named = first_input(node), reduced_axes(node), operands(node)

@@ -28,7 +28,7 @@ def is_between_q_and_dq(node: Node) -> bool:
     return (
         first_input(node).target == DEQUANTIZE
         and bool(result)
-        and all(u.target == QUANTIZE for u in result.users)
+        and all(u.target == QUANTIZE for u in result.users)  # type: ignore[union-attr]
     )  # type: ignore[union-attr]
 
 

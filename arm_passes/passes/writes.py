@@ -30,6 +30,7 @@ from arm_passes.passes.rewrite import (
 from arm_passes.symbolic.ranges import Size
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream.retrace import fresh_like, shares_storage
+from arm_passes.upstream.torch_private import overload_of, schema_of
 
 _RESHAPES = {"alias", "contiguous", "detach", "dropout", "flatten", "lift_fresh", "ravel", "reshape"}
 _RESHAPES |= {"reshape_as", "squeeze", "to", "type_as", "unflatten", "unsqueeze", "view", "view_as"}
@@ -37,7 +38,7 @@ _RESHAPES |= {"reshape_as", "squeeze", "to", "type_as", "unflatten", "unsqueeze"
 
 def _writes(node: Node) -> bool:
     """Whether ``node`` changes its first argument, and returns it."""
-    schema = getattr(node.target, "_schema", None)
+    schema = schema_of(node.target)
     if not schema or not schema.is_mutable or not is_tensor(node) or not node.args:
         return False
     written = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
@@ -54,7 +55,7 @@ def _functional(target: Any) -> Any:
     """The operator that returns what ``target`` writes, if there is one."""
     name = target.overloadpacket.__name__
     packet = getattr(aten, f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_"), None)
-    found = getattr(packet, target._overloadname, None)
+    found = getattr(packet, overload_of(target), None)
     return None if found is target else found
 
 
@@ -62,7 +63,7 @@ def _is_view(node: Node) -> bool:
     """Whether ``node`` shares the memory of its first argument. Some operators do for some strides only."""
     if node.target is operator.getitem:
         return _is_view(node.args[0])  # type: ignore[arg-type]
-    schema = getattr(node.target, "_schema", None)
+    schema = schema_of(node.target)
     if not schema or not node.args or not is_tensor(node.args[0]):
         return False
     if operator_of(node) not in ("contiguous", "dropout", "flatten", "ravel", "reshape", "to", "type_as"):
@@ -80,7 +81,7 @@ def _region(view: Node, whole: list[Size]) -> tuple[int, Size, Size, int] | None
             return None
         axis = operands(parts)["dim"] % len(whole)
         lengths = [1 if operator_of(parts) == "unbind" else each.shape[axis] for each in parts.meta["val"]]
-        return axis, sum(lengths[: view.args[1]]), lengths[view.args[1]], 1  # type: ignore[index, misc]
+        return axis, sum(lengths[: view.args[1]]), lengths[view.args[1]], 1  # type: ignore[arg-type, index, misc]
     if operator_of(view) not in ("narrow", "select", "slice"):
         return None
     named = operands(view)

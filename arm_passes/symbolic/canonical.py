@@ -8,6 +8,7 @@ from torch.fx import Graph, Node
 
 from arm_passes.symbolic.emit import NoProducerError, materialize_symints
 from arm_passes.symbolic.sources import SYMBOLIC
+from arm_passes.upstream.torch_private import is_symbolic
 
 
 def is_size_node(node: Any) -> bool:
@@ -20,7 +21,7 @@ def is_size_node(node: Any) -> bool:
 def is_dynamic(value: Any) -> bool:
     """Whether a traced value, or a list of them, is symbolic or has a symbolic dimension."""
     if isinstance(value, torch.Tensor):
-        return value._has_symbolic_sizes_strides and any(is_dynamic(size) for size in value.shape)
+        return is_symbolic(value) and any(is_dynamic(size) for size in value.shape)
     if isinstance(value, list | tuple):
         return any(map(is_dynamic, value))
     return isinstance(value, SYMBOLIC) and bool(value.node.expr.free_symbols)

@@ -13,6 +13,7 @@ from torch.fx import Graph, Node
 
 from arm_passes.symbolic.recipes import Call, Unsolved
 from arm_passes.symbolic.sources import SIZE, STORAGE_OFFSET, STRIDE, SYMBOLIC, solver_for, value_of
+from arm_passes.upstream.torch_private import insertion_point, is_erased, set_insertion_point
 
 _QUERIES: dict[Any, Callable[..., Any]] = {
     SIZE: lambda tensor, dim: tensor.size(dim),
@@ -35,8 +36,7 @@ class _InsertionPoint:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.anchor: Node = graph._insert.__self__  # type: ignore[attr-defined]
-        self.appends = graph._insert.__name__ == "append"
+        self.anchor, self.appends = insertion_point(graph)
 
     @property
     def node(self) -> Node | None:
@@ -50,7 +50,7 @@ class _InsertionPoint:
     def advance_past(self, node: Node) -> None:
         if not self.follows(node):
             self.anchor = node if self.appends else node.next
-            self.graph._insert = self.anchor.append if self.appends else self.anchor.prepend
+            set_insertion_point(self.graph, self.anchor, self.appends)
 
 
 def _earliest_place(args: Iterable[Any]) -> Node:
@@ -95,7 +95,7 @@ class _Emitter:
 
     def emit(self, recipe: Any, point: _InsertionPoint) -> Any:
         if isinstance(recipe, Node):
-            if recipe._erased or value_of(recipe) is not self.sources[recipe]:
+            if is_erased(recipe) or value_of(recipe) is not self.sources[recipe]:
                 raise _Stale
             if recipe.op != "placeholder" and not point.follows(recipe):
                 raise Unsolved(f"the size that '{recipe.name}' only determines later")
@@ -107,7 +107,7 @@ class _Emitter:
             return recipe.target(*args)
         key = self._key(recipe.target, args)
         node = self.nodes.get(key)
-        if node is None or node._erased or node.target is not recipe.target or node.args != args:
+        if node is None or is_erased(node) or node.target is not recipe.target or node.args != args:
             node = self.nodes[key] = create_after(self.graph, _earliest_place(args), recipe.target, args)
         elif not point.follows(node) and (place := _earliest_place(args)).next is not node:
             place.append(node)

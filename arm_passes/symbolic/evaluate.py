@@ -14,9 +14,9 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from arm_passes.symbolic.recipes import Call, Solver, Unsolved
+from arm_passes.upstream.torch_private import interval
 
 MOST_POINTS = 70_000
 _PLAIN: dict[Any, Callable[..., Any]] = {
@@ -105,8 +105,7 @@ def extremes(expr: Any, box: Box) -> tuple[float, float]:
     box = tuple(entry for entry in box if entry[0] in expr.free_symbols)
     if (values := _values(expr, box) or _values(sympy.expand(expr), box)) is not None:
         return min(values), max(values)
-    interval = bound_sympy(expr, {symbol: ValueRanges(sizes[0], sizes[-1]) for symbol, sizes in box})
-    return float(interval.lower), float(interval.upper)
+    return interval(expr, {symbol: (sizes[0], sizes[-1]) for symbol, sizes in box})
 
 
 @lru_cache(maxsize=4096)

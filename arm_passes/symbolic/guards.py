@@ -4,7 +4,7 @@ Branching on a size adds a guard to the shape environment, which the user's prog
 graph that is right only where the guard holds.
 """
 
-import sys
+import inspect
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +15,13 @@ import sympy
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 
 from arm_passes.symbolic.ranges import decide
+from arm_passes.upstream.torch_private import guards_are_suppressed, static_value
 
 _forbidden: ContextVar[bool] = ContextVar("guards_forbidden", default=False)
 _lock = threading.Lock()
 
 _SHORTCUTS = {
-    ("torch._subclasses.fake_impls", "conv"),
+    ("fake_impls", "conv"),
     ("torch._functorch._aot_autograd.functional_utils", "has_same_metadata"),
 }
 
@@ -34,7 +35,7 @@ class GuardError(RuntimeError):
 
 
 def _is_choosing_a_shortcut() -> bool:
-    frame: Any = sys._getframe()
+    frame: Any = inspect.currentframe()
     for _ in range(10):
         if (frame := frame.f_back) is None:
             break
@@ -61,10 +62,10 @@ class _Evaluator:
         **options: Any,
     ) -> Any:
         env = self.shape_env
-        if _forbidden.get() and not expr.is_number and not env._suppress_guards_tls():
+        if _forbidden.get() and not expr.is_number and not guards_are_suppressed(env):
             answer: Any = decide(expr, env)
             if answer is None and not free_unbacked_symbols(expr):
-                answer = env._maybe_evaluate_static(expr)
+                answer = static_value(env, expr)
                 if answer is None:
                     # A caller with a fallback has a general path that is right for either answer.
                     answer = fallback_value

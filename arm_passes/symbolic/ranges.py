@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from arm_passes.symbolic.evaluate import MOST_POINTS, Box, compiled, extremes, fails_somewhere, truth
 from arm_passes.symbolic.sources import SYMBOLIC
+from arm_passes.upstream.torch_private import late_guard_count
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_LISTED = 8192
@@ -41,8 +42,7 @@ class _Declared:
 
 
 def _declared(shape_env: ShapeEnv) -> _Declared:
-    # Export freezes the environment, which then counts each guard that it is still given.
-    late = shape_env.counter["ignored_backward_guard"]
+    late = late_guard_count(shape_env)
     return shape_env.__dict__.setdefault("_declared", _Declared(max(len(shape_env.guards) - late, 0)))
 
 
@@ -50,6 +50,12 @@ def declare_ranges(shape_env: ShapeEnv, range_constraints: Mapping[Any, Any]) ->
     """Records a program's own ranges: where its author wrote ``min=1``, the shape environment says 2."""
     declared = _declared(shape_env)
     declared.ranges = {**range_constraints, **declared.ranges}
+
+
+def declared_range(symbol: sympy.Symbol, shape_env: ShapeEnv) -> tuple[int, int | None]:
+    """The least size, which is at least 1, and the greatest if there is one."""
+    limits = _declared(shape_env).ranges.get(symbol, shape_env.var_to_range[symbol])
+    return max(1, int(limits.lower)), int(limits.upper) if limits.upper.is_Integer else None
 
 
 def export_guards(shape_env: ShapeEnv) -> list[sympy.Basic]:
@@ -174,7 +180,7 @@ def tabulate_all(values: Sequence[Any]) -> tuple[Size, list[tuple[Any, ...]]] | 
 def tabulate(value: Any) -> tuple[Size, list[float]] | None:
     """``tabulate_all`` for one value."""
     table = tabulate_all([value])
-    return table and (table[0], [each for (each,) in table[1]])
+    return table and (table[0], [each for (each,) in table[1]])  # type: ignore[return-value]
 
 
 def settled(size: Size) -> Size:

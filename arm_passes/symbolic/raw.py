@@ -11,6 +11,7 @@ from torch.fx.node import map_aggregate
 from arm_passes.symbolic import emit
 from arm_passes.symbolic.recipes import Call
 from arm_passes.symbolic.sources import SYMBOLIC, layout_facts, size_facts
+from arm_passes.upstream.torch_private import HigherOrderOperator, schema_of
 
 
 class RawSymInt(NamedTuple):
@@ -73,7 +74,7 @@ def _repaired(root: GraphModule, module: GraphModule, node: Node, live: bool) ->
     def repair(name: str, argument: Any) -> Any:
         return map_aggregate(argument, partial(produce, name))
 
-    parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    parameters = getattr(schema_of(node.target), "arguments", ())
     names = [parameter.name for parameter in parameters] + [""] * len(node.args)
     return tuple(map(repair, names, node.args)), {
         name: repair(name, each) for name, each in node.kwargs.items()
@@ -110,7 +111,7 @@ def _pass_in_from_caller(root: GraphModule, module: GraphModule, value: Any) -> 
     """Makes ``value`` one more operand of the control-flow operator that calls ``module``."""
     for parent in graph_modules(root):
         for call in parent.graph.nodes:
-            if not isinstance(call.target, torch._ops.HigherOrderOperator):
+            if not isinstance(call.target, HigherOrderOperator):
                 continue
             attributes = [
                 getattr(parent, str(n.target), None) for n in call.all_input_nodes if n.op == "get_attr"

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch.utils._sympy.functions import FloorDiv
+
+from arm_passes.upstream.torch_private import FloorDiv
 
 
 class Call(NamedTuple):

@@ -8,9 +8,9 @@ import sympy
 import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental import symbolic_shapes
-from torch.utils import _pytree as pytree
 
 from arm_passes.symbolic.recipes import Call, Solver
+from arm_passes.upstream.torch_private import pytree
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 SIZE = torch.ops.aten.sym_size.int

@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch.export import ExportedProgram
 
 from arm_passes.upstream.arm import RELEASE, missing, take
+from arm_passes.upstream.tools import register_quantized_operators
 
 CAN_SHARE_WEIGHTS = RELEASE >= (1, 5)
 """Whether the Ethos-U runtime can look a block of vela's output up in the program's named data."""
@@ -165,5 +167,7 @@ def move_weights_to_named_data(delegate: Any) -> None:
 
 def serialize(methods: dict[str, ExportedProgram]) -> Any:
     """One ``ExecutorchProgramManager`` from programs that were lowered apart. It rewrites them in place."""
+    register_quantized_operators()
     config = take("exir", "EdgeCompileConfig")(_check_ir_validity=False)
-    return take("exir", "EdgeProgramManager")(methods, compile_config=config).to_executorch()
+    with torch.no_grad():  # Otherwise exir refuses to write a buffer that depends on a weight.
+        return take("exir", "EdgeProgramManager")(methods, compile_config=config).to_executorch()

@@ -103,7 +103,7 @@ def _is_explicit_and_symbolic(shape: Any) -> bool:
 
 def shares_storage(left: Any, right: Any) -> bool:
     """Whether two traced values are tensors that alias each other."""
-    return torch.is_tensor(left) and torch.is_tensor(right) and torch._C._is_alias_of(left, right)
+    return torch.is_tensor(left) and torch.is_tensor(right) and torch._C._is_alias_of(left, right)  # type: ignore[attr-defined]
 
 
 def fresh_like(value: Any) -> Any:

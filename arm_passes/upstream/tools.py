@@ -4,24 +4,11 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from importlib import import_module
+from importlib import import_module, metadata
 from typing import IO, Any
 
-import torch
 from torch import fx
 from torch.export import ExportedProgram
-
-__all__ = [
-    "any_operator_verifier",
-    "apply_pass",
-    "int8_configuration",
-    "load_program",
-    "lowering_context",
-    "register_quantized_operators",
-    "rejection_reasons",
-    "scoped_pass_insertions",
-    "stock_class",
-]
 
 _ARM = "executorch.backends.arm"
 
@@ -33,6 +20,11 @@ def stock_class(family: str, role: str) -> type:
     module = "partitioner" if role == "Partitioner" else "compile_spec"
     name = "TosaCompileSpec" if (family, role) == ("TOSA", "CompileSpec") else family + role
     return getattr(import_module(f"{_ARM}.{family.lower()}.{module}"), name)
+
+
+def install_command(extra: str) -> str:
+    """What installs one of ExecuTorch's extras, and leaves its release as it is."""
+    return f"pip install 'executorch[{extra}]=={metadata.version('executorch').partition('+')[0]}'"
 
 
 def int8_configuration() -> Any:
@@ -94,19 +86,13 @@ def lowering_context(compile_spec: Any, shape_env: Any) -> contextlib.AbstractCo
     return import_module(f"{_ARM}.tosa.specification").TosaLoweringContext(compile_spec.tosa_spec, shape_env)
 
 
-def apply_pass(graph_pass: Callable[[fx.GraphModule], Any], program: ExportedProgram) -> None:
-    """Run one pass on ``program`` in place, and keep its signature in step, as Arm's manager does."""
-    from executorch.exir.program._program import _get_updated_graph_signature
-
-    result = graph_pass(program.graph_module)
-    module: torch.fx.GraphModule = program.graph_module if result is None else result.graph_module
-    module.recompile()
-    program._graph_module = module
-    program._graph_signature = _get_updated_graph_signature(program.graph_signature, module)
+def allow_any_operator(program: ExportedProgram) -> None:
+    """Lets ``torch.export`` save a program from the middle of a pipeline."""
+    program._verifiers = [_any_operator_verifier()]
 
 
 @functools.cache
-def any_operator_verifier() -> type:
+def _any_operator_verifier() -> type:
     """torch's verifier, but open to operators outside ATen. A saved program names it by its dialect."""
     from torch._export.verifier import Verifier
 

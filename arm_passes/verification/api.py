@@ -1,6 +1,7 @@
 """``arm_passes.verify``."""
 
 import contextlib
+import dataclasses
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,20 +12,20 @@ import torch
 from torch.export import ExportedProgram
 
 from arm_passes.buckets.manifest import manifest_path
-from arm_passes.verification.buckets import BucketSession
-from arm_passes.verification.errors import UsageError
-from arm_passes.verification.formats import check_writable
-from arm_passes.verification.ledger import Ledger
-from arm_passes.verification.loading import Source, check_file, open_source
-from arm_passes.verification.model import evaluating
-from arm_passes.verification.options import Options, PathLike
-from arm_passes.verification.pool import find_infer_shapes
-from arm_passes.verification.report import Report
-from arm_passes.verification.reproducer import PROGRAM, read_reproducer
-from arm_passes.verification.session import Session
-from arm_passes.verification.targets import parse_target
-
-__all__ = ["quiet", "verify"]
+from arm_passes.buckets.program import BucketedProgram
+from arm_passes.model.errors import UsageError, summarize
+from arm_passes.model.exported import Source, evaluating
+from arm_passes.model.files import PathLike, check_file, check_writable
+from arm_passes.model.shapes import format_shapes
+from arm_passes.model.target import Target
+from arm_passes.verification.inputs.model_files import open_source
+from arm_passes.verification.inputs.plan import with_sizes
+from arm_passes.verification.options import Options
+from arm_passes.verification.report.report import Report
+from arm_passes.verification.report.reproducer import PROGRAM, Evidence, read_reproducer, save_reproducer
+from arm_passes.verification.report.stage_log import StageLog, Stopped
+from arm_passes.verification.runners.pool import find_infer_shapes
+from arm_passes.verification.verify import run_stages
 
 
 @contextlib.contextmanager
@@ -71,7 +72,7 @@ def verify(
         torch.manual_seed(settings.seed % 2**63)
 
         if isinstance(model, (torch.nn.Module, ExportedProgram)):
-            name, target = type(model).__name__, parse_target(settings.target)
+            name, target = type(model).__name__, Target.named(settings.target, settings.stock)
             source = Source(model, args if isinstance(args, tuple) else (args,), kwargs or {}, dynamic_shapes)
         else:
             name, path = str(model), Path(model)
@@ -81,12 +82,44 @@ def verify(
                     stack.enter_context(open_source(passes_from))
                 path = path / PROGRAM
             check_file(path)
-            target = parse_target(settings.target)
+            target = Target.named(settings.target, settings.stock)
             source = stack.enter_context(open_source(path))
 
         report = Report(name, target.name, settings.stock)
         if stack.enter_context(evaluating(source.model)):
             report.notes.append("The module was in training mode; it was verified in evaluation mode.")
-        session = BucketSession if settings.is_bucketed else Session
-        session(Ledger(report, progress), target, settings).run(source)
+        evidence, bucketed = Evidence(), None
+        with contextlib.suppress(Stopped):
+            bucketed = run_stages(source, target, settings, StageLog(report, progress), evidence)
+        if report.faults and settings.reproducers is not None and evidence.programs:
+            _save_reproducer(report, settings, evidence, source.passes_from)
+        if settings.output is not None:
+            _write(report, bucketed, settings.output)
         return report
+
+
+def _save_reproducer(report: Report, options: Options, evidence: Evidence, passes_from: Path | None) -> None:
+    model, buckets = evidence.model, list(evidence.buckets.values())
+    shapes = [
+        each.shapes for each in report.faults if each.shapes and (not buckets or each.shapes in buckets)
+    ]
+    others = buckets or [model.space.shapes(model.space.example)]
+    samples = with_sizes(model, evidence.samples, shapes or others, "", options)
+    options = dataclasses.replace(options, buckets=list(map(format_shapes, buckets)))
+    try:
+        report.reproducer = str(
+            save_reproducer(report, options, evidence.programs[evidence.replayed], samples, passes_from)
+        )
+    except OSError as error:
+        report.notes.append(f"No reproducer was saved: {summarize(error)}")
+
+
+def _write(report: Report, bucketed: BucketedProgram | None, path: PathLike) -> None:
+    if bucketed is None or not report.ok:
+        report.notes.append(f"{path} was not written.")
+        return
+    try:
+        bucketed.save(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
+    report.output = str(path)

@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 
-from arm_passes.verification.render import format_error
-
-__all__ = ["STEPS", "Difference", "Tolerance", "compare"]
+from arm_passes.verification.report.text import format_error
 
 STEPS = 3
 _ATOL, _RTOL = 1e-3, 1e-4

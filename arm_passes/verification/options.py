@@ -6,11 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from arm_passes.verification.errors import UsageError
-
-__all__ = ["Options", "PathLike"]
-
-PathLike = str | os.PathLike[str]
+from arm_passes.model.errors import UsageError
+from arm_passes.model.files import PathLike
 
 
 def _cores() -> int:

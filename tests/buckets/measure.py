@@ -6,8 +6,8 @@ from torch import nn
 
 from arm_passes.buckets import compile_buckets
 from arm_passes.buckets.program import assemble
-from arm_passes.buckets.target import BucketTarget
-from arm_passes.verification.console import muted
+from arm_passes.model.target import Target
+from arm_passes.verification.report.console import muted
 from tests.buckets.checks import run_quantized, run_tosa, steps
 from tests.buckets.models import CONVOLUTIONS, NETWORKS, Case
 
@@ -26,7 +26,7 @@ def pooled_stack():
 def sharing(kind, spec):
     case = Case(kind, CONVOLUTIONS.ranges, [(1, 3, side, side) for side in (32, 48, 64, 96)])
     shared = compile_buckets(case.build()[1], spec, case.shapes)
-    apart = assemble(list(shared.methods.values()), BucketTarget(spec), share_weights=False)
+    apart = assemble(list(shared.methods.values()), Target.of(spec), share_weights=False)
     return f"{kind.__name__} on {spec.target}: {len(apart.pte):,} bytes apart, {len(shared.pte):,} shared"
 
 

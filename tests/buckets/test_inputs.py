@@ -12,7 +12,9 @@ from torch import nn
 from torch.export import Dim
 
 from arm_passes.buckets import UsageError, compile_buckets
-from arm_passes.buckets.inputs import BucketInputs
+from arm_passes.buckets.choice import covering, read_buckets
+from arm_passes.model.exported import Model
+from arm_passes.model.samples import to_sample
 from tests.buckets.models import Masked, masked_program
 
 FLOAT, INT8 = TosaCompileSpec("TOSA-1.0+FP"), TosaCompileSpec("TOSA-1.0+INT")
@@ -29,7 +31,7 @@ def program():
     [SHAPES, {"mask": [1, 6, 1]}, list(SHAPES.values()), torch.Size((1, 6, 4)), "x:1x6x4", "1x6x4,1x6x1"],
 )
 def test_spellings_of_a_bucket(program, bucket):
-    assert BucketInputs(program, [bucket, bucket]).buckets == {"forward_1x6x4_1x6x1": SHAPES}
+    assert read_buckets(Model(program), [bucket, bucket]) == {"forward_1x6x4_1x6x1": SHAPES}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_refuses_a_bad_bucket(program, buckets, cause):
 
 def test_a_static_program_is_its_own_bucket():
     program = torch.export.export(nn.ReLU(), (torch.zeros(2, 3),))
-    assert BucketInputs(program, []).buckets == {"forward": {"input": (2, 3)}}
+    assert read_buckets(Model(program), []) == {"forward": {"input": (2, 3)}}
 
 
 def test_refuses_a_dynamic_integer():
@@ -67,9 +69,11 @@ def test_refuses_a_dynamic_integer():
 
 
 def test_calibration_reaches_every_bucket(program):
-    inputs = BucketInputs(program, [(1, 2, 4), (1, 6, 4), (1, 9, 4)])
+    buckets = read_buckets(model := Model(program), [(1, 2, 4), (1, 6, 4), (1, 9, 4)])
     sample = {name: torch.rand(shape) for name, shape in SHAPES.items()}
-    own, cropped, repeated = (each[0] for each in inputs.covering(iter([sample])))
+    own, cropped, repeated = (
+        each[0] for each in covering(model, iter([to_sample(model, sample, "")]), buckets.values())
+    )
     assert torch.equal(own, sample["x"]) and torch.equal(cropped, own[:, :2])
     assert torch.equal(repeated, torch.cat([own, own[:, :3]], 1))
 
@@ -101,5 +105,5 @@ def test_refuses_a_module():
 )
 def test_a_missing_extra_gives_its_install_command(program, spec, extra, monkeypatch):
     monkeypatch.setattr(util, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=rf"pip install 'arm-passes\[{extra}\]'"):
+    with pytest.raises(UsageError, match=rf"pip install 'executorch\[{extra}\]=="):
         compile_buckets(program, spec, [SHAPES])

@@ -14,8 +14,7 @@ from torch.export import Dim
 
 import arm_passes
 from arm_passes.buckets import BucketError, Manifest, UsageError, compile_buckets
-from arm_passes.buckets.method import delegates_of
-from arm_passes.buckets.quantize import boundary_quantization
+from arm_passes.model.lower import delegates_of
 from arm_passes.upstream import hardware
 from tests.buckets.checks import run_quantized, run_tosa, steps
 from tests.buckets.models import CONVOLUTIONS, NETWORKS, SCALED, Case, masked_program
@@ -86,9 +85,12 @@ def test_the_manifest_describes_the_program(tmp_path):
         metadata, graph = program.metadata(bucket.method), result.methods[bucket.method].exported.graph
         assert tuple(metadata.input_tensor_meta(0).sizes()) == bucket.inputs["x"]
         assert tuple(metadata.output_tensor_meta(0).sizes()) == bucket.outputs["output_0"]
-        ends = graph.find_nodes(op="placeholder")[-1], graph.output_node().args[0][0]
-        ports = *manifest.inputs, *manifest.outputs
-        assert [boundary_quantization(node) for node in ends] == [port.quantization for port in ports]
+        quantize, dequantize = (
+            next(iter(graph.find_nodes(op="placeholder")[-1].users)),
+            graph.output_node().args[0][0],
+        )
+        ports = [port.quantization for port in (*manifest.inputs, *manifest.outputs)]
+        assert [node.args[1:3] for node in (quantize, dequantize)] == [(q.scale, q.zero_point) for q in ports]
     assert (manifest.inputs[0].quantization.scale * 255) == pytest.approx(2, rel=0.05)
 
 

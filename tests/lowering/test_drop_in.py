@@ -16,7 +16,8 @@ from torch.fx.passes.operator_support import OperatorSupportBase
 
 import arm_passes
 from arm_passes import passes
-from arm_passes.lowering.observer import Observer, observing
+from arm_passes.lowering.pipeline.driver import observing
+from arm_passes.lowering.pipeline.observer import Observer
 from tests import corpus, harness
 
 CASES = {case.name: case for case in corpus.CASES}

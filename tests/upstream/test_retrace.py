@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from arm_passes.lowering.observer import Observer, observing
+from arm_passes.lowering.pipeline.driver import observing
+from arm_passes.lowering.pipeline.observer import Observer
 from arm_passes.upstream import retrace
 from tests import corpus, hard_cases, harness
 

@@ -15,6 +15,7 @@ from arm_passes.passes.layout.chains import PERMUTE, is_one, order_of
 from arm_passes.passes.rewrite import Builder, first_input, shape_of
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import SPECIAL_DTYPE
+from arm_passes.upstream.torch_private import is_erased
 
 
 class Ties(enum.Enum):
@@ -162,7 +163,7 @@ def permute_regions(graph: Graph, fake_mode: Any, is_constant: Callable[[Node], 
     seen: set[Node] = set()
     moved = False
     for start in list(graph.nodes):
-        if start in seen or start._erased or not is_agnostic(start):
+        if start in seen or is_erased(start) or not is_agnostic(start):
             continue
         region = _Region(start, is_constant)
         seen.update(region.members)

@@ -1,0 +1,1 @@
+"""Decides what is delegated, and proves it by lowering on trial."""

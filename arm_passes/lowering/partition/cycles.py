@@ -1,0 +1,51 @@
+"""Splits the partitions that depend on themselves, through the CPU or through each other.
+
+Arm's partitioner takes float operators out of a quantized partition after it has checked for that.
+"""
+
+import graphlib
+import operator
+from collections import defaultdict
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from arm_passes.lowering.partition.boundaries import TAG
+from arm_passes.upstream.arm import QUANTIZE_OPS
+
+
+def _has_cycle(graph: Graph) -> bool:
+    needs: dict[Any, set[Any]] = defaultdict(set)
+    for node in graph.nodes:
+        owner = node.meta.get(TAG, node)
+        operands = (each.meta.get(TAG, each) for each in node.all_input_nodes if each.op == "call_function")
+        needs[owner] |= set(operands) - {owner}
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
+
+
+def split_cycles(graph: Graph, tags: set[str]) -> set[str]:
+    """Gives the operators of each stage of a partition a tag of their own, and returns the tags in use."""
+    if not _has_cycle(graph):
+        return tags
+    # How often the longest way to the output leaves a partition. So each operator runs as late as it can.
+    exits: dict[Node, int] = {}
+    for node in reversed(graph.nodes):
+        tag = node.meta.get(TAG)
+        exits[node] = max(
+            (exits[u] + (tag in tags and u.meta.get(TAG) != tag) for u in node.users), default=0
+        )
+    members = [node for node in graph.nodes if node.op == "call_function" and node.meta.get(TAG) in tags]
+    for node in members:
+        if (
+            node.target in (operator.getitem, *QUANTIZE_OPS)
+            and node.all_input_nodes[0].meta.get(TAG) == node.meta[TAG]
+        ):
+            exits[node] = exits[node.all_input_nodes[0]]
+    unused = {node.meta[TAG] for node in members}
+    for node in members:
+        node.meta[TAG] += f"_{exits[node]}"
+    return tags - unused | {node.meta[TAG] for node in members}

@@ -1,0 +1,145 @@
+"""Drop-in replacements for Arm's three partitioners."""
+
+import copy
+import warnings
+from typing import Any
+
+from executorch.backends.arm import ethosu, vgf
+from executorch.exir.backend.partitioner import PartitionResult
+from torch.export import ExportedProgram
+
+from arm_passes.lowering.partition.decomposition import uniformly_kept
+from arm_passes.lowering.partition.plan import Plan
+from arm_passes.lowering.pipeline import driver
+from arm_passes.lowering.pipeline.pass_list import Pipeline
+from arm_passes.lowering.records import CpuFallbackWarning, CpuOperator
+from arm_passes.passes.exact_slice import ClampSliceBoundsPass, is_mistraced
+from arm_passes.passes.rewrite import aten
+from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
+from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
+from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
+from arm_passes.upstream import exir
+from arm_passes.upstream.hooks import HookedPartitioner
+from arm_passes.upstream.retrace import with_generated_code
+
+
+def _hold_ranges(program: ExportedProgram) -> None:
+    """Called from each hook, since the first to see a program differs between releases and flows."""
+    if shape_env := shape_env_of(program.graph_module):
+        declare_ranges(shape_env, program.range_constraints)
+        ignore_shortcuts(shape_env)
+
+
+class _Corrected(HookedPartitioner):
+    """What the three partitioners add to their stock classes."""
+
+    cpu_operators: tuple[CpuOperator, ...] = ()
+    """After lowering: each operator of the latest program that stays on the CPU, with the reason."""
+
+    def _why_no_dynamic(self, program: ExportedProgram) -> str | None:
+        _hold_ranges(program)
+        if guards := added_guards(shape_env_of(program.graph_module)):
+            return f"a step since the export assumed `{guards[0]}`, which the declared ranges do not imply"
+        if self.delegation_spec.backend_id != "TOSABackend":
+            return "this target runs fixed shapes only; lower one shape bucket for each size that you need"
+        if not self.tosa_spec.support_extension("shape"):
+            return f"{self.tosa_spec} lacks the shape extension, which TOSA-1.1+FP+shape has"
+        return None
+
+    def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
+        _hold_ranges(exported_program)
+        with driver.correcting(Pipeline.PRE_DECOMPOSITION, exported_program.graph_module):
+            if any(
+                map(
+                    is_mistraced,
+                    exported_program.graph.find_nodes(op="call_function", target=aten.slice.Tensor),
+                )
+            ):
+                exported_program = exir.copy_sharing_weights(exported_program)
+                clamped = driver.run_passes([ClampSliceBoundsPass], exported_program.graph_module)
+                exir.set_graph_module(exported_program, with_generated_code(clamped))
+            return super().transform_for_pre_decomposition(exported_program)
+
+    def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
+        operators, keeps = super().ops_to_not_decompose(ep)
+        if self._why_no_dynamic(ep) and has_dynamic_shapes(ep.graph):
+            # What is bound for the CPU must be decomposed as usual.
+            return operators, lambda node: not touches_dynamic(node) and keeps(node)
+        if rolls := [
+            node
+            for node in ep.graph.find_nodes(op="call_function", target=aten.roll.default)
+            if touches_dynamic(node)
+        ]:
+            return [
+                *{*operators, aten.roll.default}
+            ], lambda node: touches_dynamic(node) if node.target is rolls[0].target else keeps(node)
+        kept = None if self.has_custom_operators else uniformly_kept(ep, operators, keeps)
+        return (operators, keeps) if kept is None else (kept, None)
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        driver.install()
+        plan = Plan(self, exported_program, self._why_no_dynamic(exported_program))
+        worker = copy.copy(self)
+        worker.plan, worker.additional_checks = plan, None  # The plan runs them, on the real nodes.
+
+        def tag() -> None:
+            with no_new_guards(shape_env_of(exported_program.graph_module)):
+                super(_Corrected, worker).partition(exported_program)
+            self.cpu_operators = plan.cpu_operators()
+
+        def settle(program: ExportedProgram, tags: dict[str, Any]) -> None:
+            nonlocal exported_program
+            exported_program = program  # A wrapper may have handed exir a copy.
+            plan.settle(program, tags, tag)
+            for message in _messages(plan, self.cpu_operators):
+                warnings.warn(message, CpuFallbackWarning, stacklevel=2)
+
+        tag()
+        plan.wait_for_exir(settle)
+        return PartitionResult(exported_program, dict(plan.tags))
+
+
+def _messages(plan: Plan, cpu_operators: tuple[CpuOperator, ...]) -> list[str]:
+    messages = []
+    if plan.is_dynamic and plan.why_no_dynamic:
+        messages.append(f"Operators with dynamic shapes stay on the CPU: {plan.why_no_dynamic}.")
+    elif unbounded := _unbounded_dimensions(plan.program):
+        messages.append(
+            f"No upper bound is declared for {', '.join(unbounded)}. ExecuTorch then plans memory for the "
+            "example size only, and operators that need the bound stay on the CPU. Give the Dim a max."
+        )
+    if plan.tags and plan.is_dynamic and (assumed := sizes_left_out(shape_env_of(plan.program.graph_module))):
+        messages.append(
+            f"torch.export assumed `{assumed[0]}`, which leaves sizes out of the declared range. Like the "
+            "exported program, the delegates hold only where it is true, and the runtime does not check it."
+        )
+    if failed := [each for each in cpu_operators if each.failed_pass]:
+        messages.append(
+            f"{len(failed)} operator(s) could not be lowered and stay on the CPU; the partitioner's "
+            f"cpu_operators lists them. The first is {failed[0].operator}: {failed[0].reason}"
+        )
+    return messages
+
+
+def _unbounded_dimensions(program: ExportedProgram) -> list[str]:
+    unbounded = {
+        symbol for symbol, limits in program.range_constraints.items() if not limits.upper.is_Integer
+    }
+    return [
+        f"dimension {axis} of '{node.name}'"
+        for node in program.graph.find_nodes(op="placeholder")
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ()))
+        if is_dynamic(size) and size.node.expr.free_symbols & unbounded
+    ]
+
+
+class TOSAPartitioner(_Corrected):
+    """Arm's ``TOSAPartitioner``, correct over the declared ranges of a dynamic program."""
+
+
+class EthosUPartitioner(_Corrected, ethosu.EthosUPartitioner):  # type: ignore[misc]
+    """Arm's ``EthosUPartitioner`` with the corrected passes. Dynamic operators stay on the CPU."""
+
+
+class VgfPartitioner(_Corrected, vgf.VgfPartitioner):  # type: ignore[misc]
+    """Arm's ``VgfPartitioner`` with the corrected passes. Dynamic operators stay on the CPU."""

@@ -1,0 +1,262 @@
+"""Decides which operators of one program are delegated, and proves it by lowering them on trial."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from executorch.exir.backend.utils import WhyNoPartitionReporter, tag_constant_data
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.fx.passes.operator_support import OperatorSupportBase
+
+from arm_passes.lowering.fallback import cpu_operator, is_operator
+from arm_passes.lowering.faults import EXPECTED, warn_of_bug
+from arm_passes.lowering.marks import MARK, Mark, TrialResults
+from arm_passes.lowering.partition.boundaries import TAG, close_partitions
+from arm_passes.lowering.partition.cycles import split_cycles
+from arm_passes.lowering.partition.decomposition import decompose_undelegated, detach_fills
+from arm_passes.lowering.partition.late_checks import late_reasons
+from arm_passes.lowering.partition.mistraced import mistraced_nodes
+from arm_passes.lowering.partition.support import check_operator, is_taken_by_a_pass
+from arm_passes.lowering.partition.trial import Failure, failure_of, try_partitions
+from arm_passes.lowering.partition.twin import static_twin
+from arm_passes.lowering.provenance import named_nodes
+from arm_passes.lowering.records import CpuOperator
+from arm_passes.passes.int64 import NarrowInt64Pass
+from arm_passes.passes.rewrite import tracing
+from arm_passes.symbolic import NoProducerError
+from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.ranges import added_guards, shape_env_of
+from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream import exir
+from arm_passes.upstream.older_releases import with_release_needed
+
+
+def _kind(node: Node) -> tuple[Any, ...]:
+    """Operators of one kind fail alike, so one trial speaks for every layer of a model."""
+
+    def describe(argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [describe(each) for each in argument]
+        return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+    return node.target, str(describe([node, node.args, list(node.kwargs.items())]))
+
+
+def _constants_for_dynamic_nodes(program: ExportedProgram) -> dict[Node, str]:
+    """The operators on weights alone whose results go to dynamic operators."""
+    constant: set[Node] = set()
+    feeding: dict[Node, str] = {}
+    user_inputs = set(program.graph_signature.user_inputs)
+    for node in program.graph.nodes:
+        if node.name not in user_inputs and constant.issuperset(node.all_input_nodes):
+            constant.add(node)
+    for node in sorted(constant, reverse=True):
+        if any(user in feeding or (user.op != "output" and touches_dynamic(user)) for user in node.users):
+            feeding[node] = "it only prepares a constant for an operator on the CPU"
+    return feeding
+
+
+class _Support(OperatorSupportBase):
+    """Our reasons first, then Arm's checks on the twin node, then the user's on the real one."""
+
+    def __init__(self, plan: "Plan", stock: OperatorSupportBase, reporter: Any) -> None:
+        self.plan, self.stock, self.reporter = plan, stock, reporter
+
+    def is_node_supported(self, submodules: Any, node: Node) -> bool:
+        original = self.plan.originals.get(node, node)
+        reason = self.plan.why_declined(original)
+        if reason is None and not is_taken_by_a_pass(original, self.plan.spec):
+            try:
+                if not self.stock.is_node_supported(submodules, node):
+                    return False
+            except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+                reason = f"Arm's support check failed on it with {error!r}"
+        if reason is None:
+            refusing = (c for c in self.plan.user_checks if not c.is_node_supported(submodules, original))
+            if (check := next(refusing, None)) is None:
+                return True
+            reason = f"Rejected by {type(check).__name__}"
+        self.reporter.report_reject(node, reason)
+        return False
+
+
+class Plan:
+    """One program's partitioning. Arm's tagging asks ``support`` about each node."""
+
+    def __init__(self, partitioner: Any, program: ExportedProgram, why_no_dynamic: str | None) -> None:
+        self.program, self.why_no_dynamic = program, why_no_dynamic
+        self.spec, self.delegation = partitioner.tosa_spec, partitioner.delegation_spec
+        self.user_checks = list(partitioner.additional_checks or ())
+        # A guard can fix a size, and then no node shows that it was ever dynamic.
+        self.is_narrowed = bool(added_guards(shape_env_of(program.graph_module)))
+        self.is_dynamic = self.is_narrowed or any(
+            has_dynamic_shapes(module.graph) for module in graph_modules(program.graph_module)
+        )
+        self.originals: dict[Node, Node] = {}
+        self.failed: dict[Node, Failure] = {}
+        self.reasons: dict[Node, str] = {}
+        self.tags: dict[str, Any] = {}
+        self.results = TrialResults()
+        self.ruled_out = _constants_for_dynamic_nodes(program) if why_no_dynamic else {}
+        for module in graph_modules(program.graph_module):
+            self.ruled_out |= mistraced_nodes(module.graph)
+
+    def why_declined(self, node: Node) -> str | None:
+        """Our reason to keep ``node`` on the CPU, if we have one."""
+        if node in self.failed:
+            return self.failed[node].reason
+        if node.op == "get_attr":  # A branch goes where its operator goes.
+            return next(filter(None, map(self.why_declined, node.users)), None)
+        if node in self.ruled_out or node.op != "call_function":
+            return self.ruled_out.get(node)
+        if self.why_no_dynamic and (self.is_narrowed or touches_dynamic(node)):
+            return self.why_no_dynamic
+        try:
+            check_operator(node, self.spec)
+        except EXPECTED as refusal:
+            return str(refusal)
+        except Exception as error:
+            self.failed[node] = Failure([], f"a check failed: {error!r}", "the partitioner")
+            warn_of_bug(error, f"the check of {node.name}")
+            return self.failed[node].reason
+        return None
+
+    def support(self, stock: OperatorSupportBase, reporter: WhyNoPartitionReporter) -> OperatorSupportBase:
+        """Wraps Arm's operator support."""
+        return _Support(self, stock, reporter)
+
+    def tag(self, tag_module: Callable[[GraphModule], set[str]], rejected: dict[Node, str]) -> set[str]:
+        """Tags and marks the program's nodes, and leaves its graph as it is."""
+        root = self.program.graph_module
+        for _, node in named_nodes(root):
+            if node.meta.get(TAG) in self.tags:
+                del node.meta[TAG]
+                node.meta.pop(MARK, None)
+        self.originals = {}
+        tags = tag_module(static_twin(root, self.originals) if self.is_dynamic else root)
+        for twin, node in self.originals.items():
+            if TAG in twin.meta:
+                node.meta[TAG] = twin.meta[TAG]
+        for module in graph_modules(root):
+            tags = split_cycles(module.graph, tags)
+        for name, node in named_nodes(root):
+            if node.meta.get(TAG) in tags:
+                node.meta[MARK] = Mark(name, self.results)
+        self.reasons = {self.originals.get(node, node): why for node, why in rejected.items()}
+        self.tags = dict.fromkeys(tags, self.delegation)
+        return tags
+
+    def _cpu_operator(self, node: Node) -> CpuOperator:
+        reason = self.reasons.get(node, "it takes or gives float values next to a quantized delegate")
+        if node in self.failed or not self.why_declined(node):
+            reason = with_release_needed(reason, node, self.spec)
+        return cpu_operator(node, reason, self.failed[node].pass_name if node in self.failed else None)
+
+    def cpu_operators(self) -> tuple[CpuOperator, ...]:
+        """Each operator that is not delegated."""
+        return tuple(map(self._cpu_operator, _undelegated(self.program.graph_module)))
+
+    def _close(self, program: ExportedProgram) -> None:
+        for module in graph_modules(program.graph_module) if self.is_dynamic else ():
+            with tracing(module) as fake_mode:
+                reroot_sizes(module.graph)
+                close_partitions(module.graph, set(self.tags), self.spec, fake_mode)
+            module.recompile()
+        tag_constant_data(program)
+
+    def _try(self) -> list[Failure]:
+        copy = exir.copy_sharing_weights(self.program)
+        try:
+            self._close(copy)
+        except NoProducerError as error:
+            return [failure_of(error, None, [])]
+        return try_partitions(copy, self.tags, self.delegation, self.results)
+
+    def wait_for_exir(self, settle: Callable[[ExportedProgram, dict[str, Any]], None]) -> None:
+        """Has ``settle`` called once the program may be edited."""
+        self.results.settle = settle
+        self.program.graph.output_node().meta[MARK] = Mark("", self.results)
+        for node in self.program.graph.find_nodes(op="placeholder"):
+            # exir would copy a shared constant for partitions that may yet change.
+            if any(user.meta.get(TAG) != node.meta.get(TAG) for user in node.users):
+                node.meta.pop(TAG, None)
+
+    def _adopt(self, program: ExportedProgram, tags: dict[str, Any]) -> None:
+        """Takes over what a partitioner that wraps ours has made of its result."""
+        nodes = dict(named_nodes(program.graph_module))
+        same = {node: nodes[name] for name, node in named_nodes(self.program.graph_module) if name in nodes}
+        self.ruled_out = {same[node]: why for node, why in self.ruled_out.items() if node in same}
+        self.program, self.tags = program, {}
+        del program.graph.output_node().meta[MARK]
+        for node in (each for each in nodes.values() if each.op == "call_function"):
+            tag, is_ours = node.meta.get(TAG), MARK in node.meta and node.meta[MARK].results is self.results
+            if is_ours and tag in tags and tags[tag].backend_id == self.delegation.backend_id:
+                self.tags[tag] = self.delegation = tags[tag]
+            elif is_ours or tag in tags:
+                self.ruled_out[node] = "the partitioner that wraps this one kept it out"
+                node.meta.pop(MARK, None)
+
+    def _narrow_integers(self) -> bool:
+        """Computes in int32 what int64 alone keeps on the CPU, and tells whether the graph changed."""
+        root = self.program.graph_module
+        values = (
+            each.meta.get("val") for node in _undelegated(root) for each in (node, *node.all_input_nodes)
+        )
+        has_int64 = any(getattr(each, "dtype", None) == torch.int64 for each in values)
+        if not has_int64 or self.ruled_out or self.spec.support_extension("int64") or self.spec.is_U55_subset:
+            return False
+        if self.is_dynamic and self.why_no_dynamic:
+            return False
+        narrowing = NarrowInt64Pass()
+        narrowing.exported_program = self.program
+        modified = narrowing.call(root).modified
+        exir.set_graph_module(self.program, root)  # An output may have a new name.
+        return modified
+
+    def settle(self, program: ExportedProgram, tags: dict[str, Any], tag_again: Callable[[], Any]) -> None:
+        """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""
+        self._adopt(program, tags)
+        for tag in self.tags:
+            del tags[tag]
+        is_compiled = self.delegation.backend_id != "TOSABackend"
+        if (is_compiled and detach_fills(program)) | self._narrow_integers():
+            tag_again()
+        while self.tags:
+            late = dict(late_reasons(self.program, self.tags, self.spec))
+            if late.keys() - self.ruled_out.keys():
+                self.ruled_out |= late
+                tag_again()
+                continue
+            if not (failures := self._try()):
+                break
+            nodes = {
+                name: node
+                for name, node in named_nodes(program.graph_module)
+                if node.meta.get(TAG) in self.tags
+            }
+            declined = len(self.failed)
+            for failure in failures:
+                culprits = [nodes[name] for name in failure.origins if name in nodes]
+                kinds = {_kind(node) for node in culprits} if len(culprits) == 1 else set()
+                alike = (
+                    node for node in nodes.values() if kinds and MARK in node.meta and _kind(node) in kinds
+                )
+                self.failed.update(dict.fromkeys((*culprits, *alike), failure))
+            if len(self.failed) == declined:  # Nothing new was blamed, so the same trial would fail again.
+                self.failed |= dict.fromkeys(nodes.values(), failures[0])
+                self.why_no_dynamic, self.is_narrowed = failures[0].reason, True
+            tag_again()
+        decompose_undelegated(program)
+        self._close(program)
+        tags.update(self.tags)
+
+
+def _undelegated(module: GraphModule) -> Iterator[Node]:
+    for node in module.graph.nodes:
+        if TAG in node.meta:
+            continue
+        if is_operator(node):
+            yield node
+        elif node.op == "get_attr" and isinstance(body := getattr(module, node.target, None), GraphModule):
+            yield from _undelegated(body)

@@ -1,0 +1,71 @@
+"""Whether an operator can be lowered. Each pass answers for its own; the rest holds for all of TOSA."""
+
+import operator
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from arm_passes.lowering.pipeline.pass_list import backend_rewrites
+from arm_passes.passes.rewrite import Declined, Rewrite, operands, operator_of
+from arm_passes.passes.size_values import FILLS, TENSOR_FORMS
+from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.ranges import bounds
+from arm_passes.symbolic.sources import SYMBOLIC
+from arm_passes.upstream.arm import edge
+from arm_passes.upstream.torch_private import HigherOrderOperator, pytree
+
+_SIZE_PARAMETERS = {"end", "index", "output_size", "pad", "repeats", "shifts", "size", "start"}
+_SIZE_PARAMETERS |= {"split_size", "split_sizes", "N", "C", "HxW"}  # The last three are group norm's.
+
+
+@cache
+def _passes_by_target() -> dict[Any, list[type[Rewrite]]]:
+    table = defaultdict(list)
+    for each in backend_rewrites():
+        for target in each.targets:
+            table[target].append(each)
+    return dict(table)
+
+
+def _check_tensors(node: Node) -> None:
+    results = node.users if isinstance(node.meta.get("val"), list | tuple) else [node]
+    read = (each for each in node.all_input_nodes if node.target is not operator.getitem)
+    values = pytree.tree_leaves([each.meta.get("val") for each in (*results, *read)])
+    if any(free_unbacked_symbols(value) for value in values if isinstance(value, (torch.Tensor, *SYMBOLIC))):
+        raise Declined("a size depends on the data, and TOSA resolves sizes from the input shapes alone")
+    sizes = [size for value in values if isinstance(value, torch.Tensor) for size in value.shape]
+    if operator_of(node) == "cat" and not is_dynamic(values):  # Stock leaves its empty operands out.
+        sizes = list(node.meta["val"].shape)
+    if any(bounds(size)[0] < 1 for size in sizes):
+        raise Declined("a tensor is empty at some size in the declared range, and TOSA has no empty tensors")
+    if isinstance(node.target, HigherOrderOperator) and is_dynamic(values):
+        raise Declined(
+            "sizes cannot enter TOSA's control flow; the operators inside it are delegated on their own"
+        )
+
+
+def _check_attributes(node: Node) -> None:
+    if not operator_of(node) or node.target == edge.arange.start_step:
+        return
+    handled = FILLS.get(node.target, "other" if node.target in TENSOR_FORMS else None)
+    for name, value in operands(node).items():
+        if name != handled and is_dynamic(value) and name not in _SIZE_PARAMETERS:
+            raise Declined(f"its `{name}` depends on a size, and TOSA needs a constant there")
+
+
+def check_operator(node: Node, spec: Any) -> None:
+    """Raises ``Declined`` if ``node`` is known not to lower. Any other case is found on trial."""
+    _check_tensors(node)
+    _check_attributes(node)
+    for each in _passes_by_target().get(node.target, ()):
+        each.check(node, spec)
+
+
+def is_taken_by_a_pass(node: Node, spec: Any) -> bool:
+    """Whether one of our passes lowers ``node``, so that Arm's support checks have no say."""
+    node = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return any(each.takes(node, spec) for each in _passes_by_target().get(node.target, ()))

@@ -1,0 +1,89 @@
+"""Lowers partitions ahead of exir, so that one that fails can still be left on the CPU.
+
+A partition that lowers is not lowered twice: the backend picks its TOSA up.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from arm_passes.lowering.fallback import is_operator
+from arm_passes.lowering.faults import is_our_bug, warn_of_bug
+from arm_passes.lowering.marks import Lowered, TrialResults, fingerprint, origin_of
+from arm_passes.lowering.partition.interface import check_inputs_are_read, check_interface
+from arm_passes.lowering.pipeline import driver
+from arm_passes.lowering.pipeline.driver import observing
+from arm_passes.lowering.pipeline.observer import Observer, Step
+from arm_passes.lowering.provenance import nodes_at_fault
+from arm_passes.passes.rewrite import Declined
+from arm_passes.symbolic.guards import GuardError
+from arm_passes.upstream import exir
+from arm_passes.upstream.release import UnsupportedReleaseError
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why some operators, named by their origins, could not be lowered."""
+
+    origins: list[str]
+    reason: str
+    pass_name: str | None
+
+
+class _FailedStep(Observer):
+    step: Step | None = None
+    error: Exception | None = None
+
+    def pass_failed(self, step: Step, error: Exception) -> None:
+        self.step, self.error = step, error
+
+
+def failure_of(error: Exception, pass_name: str | None, everything: list[str]) -> Failure:
+    """Blames the operator that was being lowered, or ``everything`` if that cannot be told."""
+    origins = [origin_of(node) for node in nodes_at_fault(error)]
+    culprit = next(
+        (origin for origin in origins if origin and (origin in everything or not everything)), None
+    )
+    message = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    verb = {GuardError: "would fix a size", Declined: "declined it"}.get(type(error), "failed")
+    reason = f"{pass_name or 'Lowering to TOSA'} {verb}: {message}"
+    return Failure([culprit] if culprit else everything, reason, pass_name or "the TOSA serializer")
+
+
+def try_partitions(
+    program: ExportedProgram, tags: dict[str, Any], delegation: Any, results: TrialResults
+) -> list[Failure]:
+    """Lowers each partition of ``program``, which this spoils, into ``results``, and returns what failed."""
+    failures, earlier = [], dict(results.lowered)
+    results.lowered.clear()
+    for partition in exir.extract_partitions(program, tags):
+        key, failed = fingerprint(partition), _FailedStep()
+        try:
+            if key not in earlier:
+                with observing(failed):
+                    earlier[key] = driver.lower_to_tosa(
+                        partition, delegation.backend_id, delegation.compile_specs
+                    )
+                check_interface(partition, earlier[key].tosa)
+                if delegation.backend_id == "EthosUBackend":
+                    check_inputs_are_read(partition, earlier[key].program)
+            tosa, lowered = earlier.pop(key)
+            results.lowered[key] = Lowered(tosa, None if delegation.backend_id == "TOSABackend" else lowered)
+        except (UnsupportedReleaseError, ImportError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            cause = failed.error or error
+            if (
+                failed.step
+                and driver.is_users_pass(failed.step.graph_pass)
+                and not isinstance(cause, GuardError)
+            ):
+                raise
+            if failed.step and is_our_bug(cause, failed.step.graph_pass):
+                warn_of_bug(cause, failed.step.name)
+            members = [node for node in partition.graph.nodes if node.op == "call_function"]
+            everything = [origin_of(node) for node in list(filter(is_operator, members)) or members]
+            name = failed.step.name if failed.step else None
+            failures.append(failure_of(cause, name, [origin for origin in everything if origin]))
+    return failures

@@ -1,0 +1,1 @@
+"""The pass list, the driver that runs it, and the quantizers."""

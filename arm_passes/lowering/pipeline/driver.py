@@ -1,0 +1,251 @@
+"""Runs Arm's pipelines with our pass list, and keeps the graph legal between passes.
+
+Legal means: no raw SymInt, no guard beyond the declared ranges, and every size computed once, from the
+inputs. A delegate takes this path when its nodes carry our partitioner's mark; all others stay stock.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from executorch.exir.backend.backend_details import PreprocessResult
+from executorch.exir.pass_base import PassResult
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from arm_passes.lowering.faults import is_our_bug, warn_of_bug
+from arm_passes.lowering.marks import Lowered, is_marked, settle_marked, take_trial_result
+from arm_passes.lowering.pipeline.observer import Observer, Step, observers
+from arm_passes.lowering.pipeline.pass_list import Pipeline, corrected_passes
+from arm_passes.lowering.provenance import named_nodes, nodes_at_fault
+from arm_passes.symbolic import repair_raw_symints
+from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes
+from arm_passes.symbolic.guards import no_new_guards
+from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream import exir, retrace, seams
+from arm_passes.upstream.arm import missing
+from arm_passes.upstream.release import UnsupportedReleaseError
+
+_pipeline: ContextVar[Pipeline | None] = ContextVar("pipeline", default=None)
+_stop_at_tosa: ContextVar[bool] = ContextVar("stop_at_tosa", default=False)
+_listings: ContextVar[list[Any]] = ContextVar("listings")
+
+
+def is_users_pass(graph_pass: Any) -> bool:
+    """Whether a pass comes from neither ExecuTorch nor this package."""
+    return (getattr(graph_pass, "__module__", None) or "").split(".")[0] not in ("executorch", "arm_passes")
+
+
+class _PassRunner:
+    """Stands in the pass list for one pass."""
+
+    def __init__(
+        self, graph_pass: Any, program: ExportedProgram | None, dynamic: bool, checkpoint: list[GraphModule]
+    ) -> None:
+        self.graph_pass, self.correcting, self.dynamic = graph_pass, _pipeline.get() is not None, dynamic
+        self.checkpoint = checkpoint  # Shared by a list's passes: a copy of the graph, unless it has changed.
+        self.__name__ = _name_of(graph_pass)
+        self.exported_program = program  # Arm's pass manager points this at the copy that it works on.
+
+    def __call__(self, graph_module: GraphModule) -> PassResult | None:
+        step = Step(self.__name__, self.graph_pass, graph_module, self.exported_program)
+        watchers = observers.get()
+        for observer in watchers:
+            observer.pass_started(step)
+        try:
+            result = self._run_around_faults(graph_module)
+            if result is None:
+                return None
+            step.graph_module, step.modified = result.graph_module, result.modified
+            if watchers and step.modified and step.program and step.program.graph_module is graph_module:
+                exir.set_graph_module(step.program, step.graph_module)
+            for observer in watchers:
+                observer.pass_finished(step)
+            if self.correcting and self.dynamic and (step.modified or is_users_pass(self.graph_pass)):
+                step.modified |= _make_legal(step.graph_module)
+        except Exception as error:
+            for observer in watchers:
+                observer.pass_failed(step, error)
+            raise
+        return PassResult(step.graph_module, step.modified)
+
+    def _run_around_faults(self, graph_module: GraphModule) -> PassResult | None:
+        """Before partitioning, a pass leaves alone each operator that it fails on, or else the whole graph.
+
+        It starts again from a copy, since it may have been halfway through an edit. If the backend cannot
+        lower that operator either, the partitioner says so.
+        """
+        if not self.correcting or _pipeline.get() is Pipeline.BACKEND or is_users_pass(self.graph_pass):
+            self.checkpoint.clear()
+            return self._run(graph_module)
+        if not self.checkpoint:
+            self.checkpoint.append(retrace.copy_of(graph_module))
+        (before,), hidden = self.checkpoint, set[str | None]()
+        while True:
+            try:
+                result = self._run(graph_module)
+                break
+            except (UnsupportedReleaseError, MemoryError):
+                raise
+            except Exception as error:
+                if is_our_bug(error, self.graph_pass):
+                    warn_of_bug(error, self.__name__)
+                names = {node: name for name, node in named_nodes(graph_module)}
+                suspects = (names.get(each) for each in nodes_at_fault(error) if not is_size_node(each))
+                culprit, graph_module = next(filter(None, suspects), None), retrace.copy_of(before)
+                nodes = dict(named_nodes(graph_module))
+                if culprit in hidden or culprit not in nodes or not retrace.hide(nodes[culprit]):
+                    return PassResult(graph_module, True)
+                for name in hidden:
+                    retrace.hide(nodes[name])
+                hidden.add(culprit)
+        if hidden:
+            result = PassResult(result.graph_module if result else graph_module, True)
+            retrace.reveal(result.graph_module)
+        if result is None or result.modified:
+            self.checkpoint.clear()
+        return result
+
+    def _run(self, graph_module: GraphModule) -> PassResult | None:
+        graph_pass = self.graph_pass
+        with ExitStack() as stack:
+            # A user's pass runs as it was written, so that an observer sees what it really does.
+            if self.correcting and not is_users_pass(graph_pass):
+                graph_pass = retrace.with_cheap_retrace(graph_pass)
+                if self.dynamic:
+                    stack.enter_context(retrace.sizes_as_nodes(graph_module))
+            program = self.exported_program
+            if program and program.graph_module is graph_module and hasattr(graph_pass, "exported_program"):
+                stack.callback(setattr, graph_pass, "exported_program", graph_pass.exported_program)
+                graph_pass.exported_program = program
+            return graph_pass(graph_module)
+
+
+def _name_of(graph_pass: Any) -> str:
+    return getattr(graph_pass, "__name__", type(graph_pass).__name__)
+
+
+@cache
+def _runner_class(name: str) -> type[_PassRunner]:
+    """torch's pass manager names a failing pass by its class."""
+    return type(name, (_PassRunner,), {})
+
+
+def _runners(passes: list[Any], program: ExportedProgram | None, dynamic: bool) -> list[_PassRunner]:
+    checkpoint: list[GraphModule] = []
+    return [_runner_class(_name_of(each))(each, program, dynamic, checkpoint) for each in passes]
+
+
+def run_passes(passes: Iterable[type], graph_module: GraphModule) -> GraphModule:
+    """Runs our own passes, as part of the pipeline that is being corrected."""
+    for runner in _runners([cls() for cls in passes], None, has_dynamic_shapes(graph_module.graph)):
+        graph_module = runner(graph_module).graph_module  # type: ignore[union-attr]
+    return graph_module
+
+
+def _make_legal(graph_module: GraphModule) -> bool:
+    changed = repair_raw_symints(graph_module, mode="input-rooted") > 0
+    for module in graph_modules(graph_module):
+        if reroot_sizes(module.graph):
+            module.recompile()
+            changed = True
+    return changed
+
+
+class _Stopped(Exception):
+    """Carries a delegate's TOSA out of a backend that would go on to compile it."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered = lowered
+
+
+class _Callbacks:
+    def before_cutting(self, program: ExportedProgram, tags: dict[str, Any]) -> bool:
+        return settle_marked(program, tags)
+
+    def is_correcting(self) -> bool:
+        return _pipeline.get() is not None
+
+    def passes(self, passes: list[Any], graph_module: GraphModule, program: Any) -> list[Any]:
+        pipeline = _pipeline.get()
+        if (pipeline is None and not observers.get()) or any(isinstance(p, _PassRunner) for p in passes):
+            return passes
+        dynamic = has_dynamic_shapes(graph_module.graph)
+        if pipeline is not None:
+            passes = corrected_passes(passes, pipeline, dynamic)
+            _listings.get().append(pipeline)
+        return _runners(passes, program, dynamic)
+
+    def preprocess(
+        self, stock: Callable[[Any, Any], Any], program: ExportedProgram, compile_spec: Any
+    ) -> Any:
+        if not _stop_at_tosa.get() and (tried := take_trial_result(program)) is not None:
+            if tried.program is not None:
+                exir.adopt(program, tried.program)
+            return PreprocessResult(processed_bytes=tried.tosa)
+        for observer in observers.get():
+            observer.delegate_started(program)
+        with ExitStack() as stack:
+            if is_marked(program):
+                stack.enter_context(correcting(Pipeline.BACKEND, program.graph_module))
+            result = stock(program, compile_spec)
+        for observer in observers.get():
+            observer.delegate_finished(result.processed_bytes)
+        if _stop_at_tosa.get():
+            raise _Stopped(Lowered(result.processed_bytes, program))
+        return result
+
+
+def install() -> None:
+    """Connects the driver to Arm's backend. Stock classes behave as before."""
+    seams.install(_Callbacks())
+
+
+@contextmanager
+def correcting(pipeline: Pipeline, graph_module: GraphModule) -> Iterator[None]:
+    """On this thread, Arm's pass manager runs our version of ``pipeline``."""
+    install()
+    listings: list[Any] = []
+    tokens = _pipeline.set(pipeline), _listings.set(listings)
+    try:
+        with no_new_guards(shape_env_of(graph_module)), retrace.reusing_fake_results():
+            yield
+    finally:
+        _pipeline.reset(tokens[0])
+        _listings.reset(tokens[1])
+    if not listings and pipeline is not Pipeline.PRE_DECOMPOSITION:
+        raise missing(f"pass manager through which its {pipeline.value} passes can be swapped")
+
+
+def lower_to_tosa(program: ExportedProgram, backend_id: str, compile_specs: list[Any]) -> Lowered:
+    """Takes a copy of one partition's program through its backend, as far as TOSA."""
+    install()
+    token = _stop_at_tosa.set(True)
+    try:
+        exir.backend_named(backend_id).preprocess(copy.deepcopy(program), compile_specs)
+    except _Stopped as stopped:
+        return stopped.lowered
+    finally:
+        _stop_at_tosa.reset(token)
+    raise missing(f"call to TOSABackend._preprocess in {backend_id}")
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    """Reports to ``observer`` what Arm's pipelines do on this thread."""
+    install()
+    token = observers.set((*observers.get(), observer))
+    try:
+        yield
+    finally:
+        observers.reset(token)
+
+
+def relower(lowered_module: Any) -> bytes:
+    """The TOSA of an Arm delegate, lowered again by the pipeline that made it."""
+    program, specs = lowered_module.original_module, lowered_module.compile_specs
+    return lower_to_tosa(program, lowered_module.backend_id, specs).tosa

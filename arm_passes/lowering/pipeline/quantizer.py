@@ -1,0 +1,124 @@
+"""Drop-in replacements for Arm's three quantizers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from executorch.backends.arm import quantizer as stock
+from torch.fx import GraphModule, Node, map_arg
+from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
+from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
+
+from arm_passes.lowering.pipeline import driver
+from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches
+from arm_passes.lowering.pipeline.pass_list import PREPARATION, Pipeline
+from arm_passes.passes.mean import scales_by_size
+from arm_passes.passes.rewrite import aten
+from arm_passes.passes.unquantizable import unquantizable
+from arm_passes.passes.wide import result_of
+from arm_passes.symbolic.canonical import is_size_node, reroot_sizes
+from arm_passes.symbolic.guards import no_new_guards
+from arm_passes.symbolic.ranges import declare_ranges, example_value, shape_env_of
+from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream.arm import ANNOTATION_INFO
+from arm_passes.upstream.hooks import HookedQuantizer
+from arm_passes.upstream.retrace import with_generated_code
+from arm_passes.upstream.torch_private import INPUT_CHECK
+
+
+def _unknown(*args: Any, **kwargs: Any) -> None:
+    """An operator that no annotator knows."""
+
+
+def _adaptive_maximum_of(node: Node) -> Node | None:
+    """The adaptive max pool whose values ``node`` gives. Arm's annotators know no such pair of results."""
+    pool = next(iter(node.all_input_nodes), node)
+    return pool if pool.target is aten.adaptive_max_pool2d.default and result_of(pool) is node else None
+
+
+@contextmanager
+def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
+    """Hides from Arm's annotators what must stay float, and size nodes, which they would take for tensors."""
+    saved, in_float = [], unquantizable(model, infinities_replaced=True)
+    for node in (node for module in graph_modules(model) for node in module.graph.nodes):
+        if node.op != "call_function":
+            continue
+        before = node.target, node.args, node.kwargs
+        if is_size_node(node):
+            node.args = ()
+        elif node in in_float:
+            node.target = _unknown
+            node.meta["custom"] = {
+                k: v for k, v in node.meta.get("custom", {}).items() if k != ANNOTATION_INFO
+            }
+        elif pool := _adaptive_maximum_of(node):
+            node.target, node.args = aten.log.default, pool.args[:1]
+        elif scales_by_size(node):
+            # Any operator whose input and output are observed separately would do.
+            node.target, node.args, node.kwargs = aten.log.default, node.args[:1], {}
+        elif any(map(is_size_node, node.all_input_nodes)):
+            node.args, node.kwargs = map_arg(
+                before[1:], lambda each: example_value(each.meta["val"]) if is_size_node(each) else each
+            )
+        else:
+            continue
+        saved.append((node, before))
+    try:
+        with no_new_guards(shape_env_of(model)):
+            yield
+    finally:
+        for node, before in saved:
+            node.target, node.args, node.kwargs = before
+            if (pool := _adaptive_maximum_of(node)) and (annotation := node.meta.get(Q_ANNOTATION_KEY)):
+                pool.meta.setdefault(
+                    Q_ANNOTATION_KEY, QuantizationAnnotation(annotation.input_qspec_map, _annotated=True)
+                )
+                annotation.input_qspec_map = {}
+
+
+def _remove_checks(model: GraphModule) -> None:
+    """Arm's passes cannot retrace the check of the input shapes, and ours change what the others assert."""
+    for module in graph_modules(model):
+        for node in list(module.graph.nodes):
+            if node.target in (INPUT_CHECK, aten._assert_tensor_metadata.default):
+                module.graph.erase_node(node)
+        module.recompile()
+
+
+class _Corrected(HookedQuantizer):
+    """What the three quantizers add to their stock classes."""
+
+    def transform_for_annotation(self, model: GraphModule) -> GraphModule:
+        _remove_checks(model)
+        if shape_env := shape_env_of(model):
+            declare_ranges(shape_env, dict(getattr(model, "range_constraints", {})))
+        with driver.correcting(Pipeline.ANNOTATION, model):
+            model = driver.run_passes(PREPARATION, model)
+            # A size query on an intermediate tensor would break the patterns that Arm looks for.
+            for module in graph_modules(model):
+                if reroot_sizes(module.graph):
+                    module.recompile()
+            return with_generated_code(super().transform_for_annotation(model))
+
+    def annotate(self, model: GraphModule) -> Any:
+        with _as_arm_may_see_it(model):
+            return super().annotate(model)
+
+    def validate(self, model: GraphModule) -> None:
+        with _as_arm_may_see_it(model):
+            super().validate(model)
+        keep_initial_state(model)
+        if not self.stock_prepares_branches:
+            prepare_branches(model, self)
+
+
+class TOSAQuantizer(_Corrected):
+    """Arm's ``TOSAQuantizer``, for models with dynamic shapes too."""
+
+
+class EthosUQuantizer(_Corrected, stock.EthosUQuantizer):
+    """Arm's ``EthosUQuantizer``, for models with dynamic shapes too."""
+
+
+class VgfQuantizer(_Corrected, stock.VgfQuantizer):
+    """Arm's ``VgfQuantizer``, for models with dynamic shapes too."""

@@ -1,0 +1,116 @@
+"""A model that has been exported, with what it takes to call it on flat inputs."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram, ShapesCollection
+
+from arm_passes.model.errors import UsageError, summarize
+from arm_passes.model.sizes import SizeSpace, example_inputs
+from arm_passes.upstream.torch_private import (
+    UserError,
+    pytree,
+)
+
+
+@dataclass
+class Source:
+    """A model as the user gave it. ``passes_from`` is the file that registered passes of its own, if any."""
+
+    model: torch.nn.Module | ExportedProgram
+    args: tuple = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    dynamic_shapes: Any = None
+    passes_from: Path | None = None
+
+
+def _clone(tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), tree)
+
+
+def _call(module: torch.nn.Module, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Call ``module`` on copies, so that one that updates its buffers or inputs starts afresh each time."""
+    with torch.no_grad():
+        buffers = _clone(dict(module.named_buffers()))
+        return torch.func.functional_call(module, buffers, _clone(args), _clone(kwargs))
+
+
+class Model:
+    """An exported ``program``, its flat ``example`` inputs, and the ``space`` of sizes that it declares.
+
+    Calling it runs the reference: the eager ``module`` if there is one, and the program if not.
+    """
+
+    def __init__(self, program: ExportedProgram, module: torch.nn.Module | None = None) -> None:
+        self.program = program
+        self.example = example_inputs(program)
+        self.space = SizeSpace(program, self.example)
+        self._module = program.module(check_guards=False) if module is None else module
+        self._lock = threading.Lock()
+
+    def arguments(self, inputs: Sequence[Any]) -> tuple[tuple, dict[str, Any]]:
+        """Copies of flat ``inputs``, as the model's positional and keyword arguments."""
+        return pytree.tree_unflatten(_clone(list(inputs)), self.program.call_spec.in_spec)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        with self._lock:
+            return pytree.tree_leaves(_call(self._module, *self.arguments(inputs)))
+
+    def runs(self, inputs: Sequence[Any]) -> bool:
+        try:
+            self(inputs)
+        except Exception:
+            return False
+        return True
+
+
+@contextlib.contextmanager
+def evaluating(module: object) -> Iterator[bool]:
+    """Hold ``module`` in evaluation mode. Yields whether any of it was in training mode."""
+    parts = module.modules() if isinstance(module, torch.nn.Module) else ()
+    training = [part for part in parts if part.training]
+    try:
+        for part in training:
+            part.training = False  # Not eval(): an unlifted program refuses it.
+        yield bool(training)
+    finally:
+        for part in training:
+            part.training = True
+
+
+def export_model(source: Source) -> Model:
+    if isinstance(source.model, ExportedProgram):
+        return Model(source.model)
+    try:
+        _call(source.model, source.args, source.kwargs)
+    except Exception as error:
+        raise UsageError(f"the model does not run on its example inputs: {summarize(error)}") from error
+    program = torch.export.export(
+        source.model, _clone(source.args), _clone(source.kwargs), dynamic_shapes=source.dynamic_shapes
+    )
+    return Model(program, source.model)
+
+
+def export_like(model: Model, module: torch.nn.Module) -> ExportedProgram:
+    """Export ``module`` with the inputs and ranges of ``model``."""
+
+    def export(named: bool) -> ExportedProgram:
+        args, kwargs = model.arguments(model.example)
+        declared = model.space.dynamic_shapes(named=named)
+        leaves = zip(model.space.names, pytree.tree_leaves((args, kwargs)), strict=True)
+        shapes = ShapesCollection()
+        for name, leaf in leaves:
+            if torch.is_tensor(leaf) and declared[name]:
+                shapes[leaf] = declared[name]
+        return torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
+
+    try:
+        return export(named=True)
+    except UserError:
+        # Ranges from Dim.AUTO come with guards, which named dimensions refuse.
+        return export(named=False)

@@ -1,0 +1,63 @@
+"""Quantizes a program once, so that all its sizes share every scale and zero point."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from arm_passes.model.exported import Model, export_like
+from arm_passes.model.graphs import all_nodes, is_dequantize, user_outputs
+
+
+def is_quantized(program: ExportedProgram) -> bool:
+    return any(map(is_dequantize, all_nodes(program.graph_module)))
+
+
+def why_not_to_quantize(program: ExportedProgram, spec: Any, asked: bool) -> str | None:
+    """None if ``program`` is to be quantized for the TOSA ``spec``."""
+    if is_quantized(program):
+        return "already quantized"
+    return "stays float" if spec.support_float() and not asked else None
+
+
+def quantize(model: Model, quantizer: Any, calibration: Iterable[Sequence[Any]]) -> Model:
+    """``model`` in integers, calibrated on flat inputs."""
+    prepared = prepare_pt2e(model.program.module(check_guards=False), quantizer)
+    # Stock's quantizer shares its state with the program, and calibration must not advance it.
+    state = [(buffer, buffer.clone()) for buffer in model.program.buffers()]
+    with torch.no_grad():
+        try:
+            for args, kwargs in map(model.arguments, calibration):
+                prepared(*args, **kwargs)
+        finally:
+            for buffer, value in state:
+                buffer.copy_(value)
+    return Model(export_like(model, convert_pt2e(prepared)))
+
+
+def _step(node: fx.Node) -> float | None:
+    steps, pending, seen = [], [node], {node}
+    while pending:
+        node = pending.pop()
+        if is_dequantize(node):
+            steps += [node.args[1]] if isinstance(node.args[1], float) else []
+            continue
+        if node.op == "get_attr" and node.graph.owning_module:
+            branch = getattr(node.graph.owning_module, str(node.target), None)
+            pending += [branch.graph.output_node()] if isinstance(branch, fx.GraphModule) else []
+        pending += [each for each in node.all_input_nodes if each not in seen]
+        seen.update(node.all_input_nodes)
+    return max(steps, default=None)
+
+
+def output_steps(program: ExportedProgram) -> list[float | None]:
+    """The quantization step of each float output: that of the last dequantize on the way to it."""
+    returned = user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
+    values = [each.meta.get("val") if isinstance(each, fx.Node) else None for each in returned]
+    return [
+        _step(node) if isinstance(value, torch.Tensor) and value.is_floating_point() else None
+        for node, value in zip(returned, values, strict=True)
+    ]

@@ -1,0 +1,96 @@
+"""What a model is lowered for, and the quantizer and partitioner that go with it."""
+
+import re
+from dataclasses import dataclass
+from importlib import util
+from typing import Any
+
+from arm_passes.lowering.drop_in import corrected_class
+from arm_passes.model.errors import UsageError
+from arm_passes.upstream import hardware, tools
+
+_MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
+ETHOS_U = tuple(f"ethos-{family}-{macs}" for family, sizes in _MACS.items() for macs in sizes)
+_COMPILERS = {"EthosU": ("ethosu", "ethos-u"), "Vgf": ("model_converter", "vgf")}
+
+
+@dataclass(frozen=True)
+class Target:
+    """``family`` is the prefix of the target's class names: TOSA, EthosU or Vgf."""
+
+    name: str
+    family: str
+    compile_spec: Any
+    stock: bool = False
+
+    @classmethod
+    def of(cls, compile_spec: Any, stock: bool = False, name: str | None = None) -> "Target":
+        """Refuses a target whose compiler is not installed."""
+        if (family := hardware.family_of(compile_spec)) is None:
+            raise UsageError(
+                f"{compile_spec!r:.80} is no EthosUCompileSpec, VgfCompileSpec or TosaCompileSpec"
+            )
+        name = (
+            name
+            or {"TOSA": str(compile_spec.tosa_spec), "Vgf": "vgf"}.get(family)
+            or compile_spec.target.lower()
+        )
+        if family in _COMPILERS and util.find_spec(_COMPILERS[family][0]) is None:
+            raise UsageError(
+                f"target {name} needs its compiler: {tools.install_command(_COMPILERS[family][1])}"
+            )
+        return cls(name, family, compile_spec, stock)
+
+    @classmethod
+    def named(cls, text: str, stock: bool = False) -> "Target":
+        """The target that ``text`` names, in any letter case."""
+        name = text.strip().lower()
+        if name in ETHOS_U:
+            return cls.of(tools.stock_class("EthosU", "CompileSpec")(name), stock)
+        if name == "vgf":
+            return cls.of(tools.stock_class("Vgf", "CompileSpec")(), stock)
+        if name.startswith("ethos"):
+            raise UsageError(f"unknown target {text!r}; the Ethos-U targets are {', '.join(ETHOS_U)}")
+        hint = (
+            "use a TOSA specification such as TOSA-1.1+FP+shape or TOSA-1.1+INT+shape, ethos-u85-256 or vgf"
+        )
+        name = re.sub(r"^tosa|(?<=\+)(fp|int)(?=\+|$)", lambda match: match[0].upper(), name)
+        try:
+            return cls.of(tools.stock_class("TOSA", "CompileSpec")(name), stock, name)
+        except (ValueError, RuntimeError) as error:
+            cause = f" ({str(error).rstrip('.')})" if name.startswith("TOSA") else ""
+            raise UsageError(f"unknown target {text!r}{cause}; {hint}") from error
+
+    @property
+    def spec(self) -> Any:
+        """The TOSA specification."""
+        return self.compile_spec.tosa_spec
+
+    def partitioner(self, method: str | None = None) -> Any:
+        """A ``method`` gets its own subfolder for intermediate files."""
+        return self._make(
+            "Partitioner", hardware.for_method(self.compile_spec, method) if method else self.compile_spec
+        )
+
+    def quantizer(self, given: Any = None) -> Any:
+        """``given``, once checked; or a quantizer with Arm's symmetric int8 configuration."""
+        if not self.spec.support_integer():
+            raise UsageError(f"quantizing needs a target with INT, not {self.name}")
+        if given is None:
+            return self._make("Quantizer", self.compile_spec).set_global(tools.int8_configuration())
+        kind: Any = type(given)
+        is_stock = (
+            issubclass(kind, tools.stock_class("TOSA", "Quantizer")) and corrected_class(kind) is not kind
+        )
+        if is_stock and not self.stock:
+            raise UsageError(f"the stock quantizer bakes one size in; use arm_passes.{self.family}Quantizer")
+        return given
+
+    def _make(self, role: str, compile_spec: Any) -> Any:
+        kind = tools.stock_class(self.family, role)
+        made = (kind if self.stock else corrected_class(kind))(compile_spec)
+        if self.stock and type(made) is not kind:
+            raise UsageError(
+                "--stock needs stock ExecuTorch, and this one has the wiring patch; revert it first"
+            )
+        return made

@@ -1,0 +1,78 @@
+"""Arm's classes, with a public name for each private method that this package overrides or calls."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from arm_passes.upstream.arm import ArmPassManager, stock_pass, take
+
+_Partitioner: Any = take("backends.arm.tosa.partitioner", "TOSAPartitioner")
+_Quantizer: Any = take("backends.arm.quantizer", "TOSAQuantizer")
+_RewriteConv: Any = stock_pass("RewriteConvPass")
+for _hook in ("_tag_module", "_create_operator_support"):
+    take("backends.arm.tosa.partitioner", f"TOSAPartitioner.{_hook}")
+
+is_fuseable_input = stock_pass("FuseQuantizedActivationPass._is_fuseable_input")
+
+
+class HookedPartitioner(_Partitioner):
+    """Hands tagging and operator support to ``plan``, while there is one."""
+
+    plan: Any = None
+
+    @property
+    def has_custom_operators(self) -> bool:
+        return bool(self._custom_partition_ops)
+
+    def _tag_module(self, module: Any, program: Any, reporter: Any, *rest: Any) -> set[str]:
+        stock = super()._tag_module
+        if self.plan is None or module is not program.graph_module:
+            return stock(module, program, reporter, *rest)
+        return self.plan.tag(lambda twin: stock(twin, program, reporter, *rest), reporter._rejected_nodes)
+
+    def _create_operator_support(self, program: Any, reporter: Any) -> Any:
+        stock = super()._create_operator_support(program, reporter)
+        return self.plan.support(stock, reporter) if self.plan else stock
+
+
+class HookedQuantizer(_Quantizer):
+    """Knows when Arm's own entry point goes on to prepare the branches."""
+
+    stock_prepares_branches = False
+
+    def _quantize_with_submodules(self, *args: Any, **kwargs: Any) -> Any:
+        worker = copy.copy(self)
+        worker.stock_prepares_branches = True
+        return super(HookedQuantizer, worker)._quantize_with_submodules(*args, **kwargs)
+
+
+class HookedRewriteConv(_RewriteConv):
+    """Asks ``trailing_padding(size, kernel, stride, padding, dilation)``, if that is set."""
+
+    trailing_padding: Callable[..., Any] | None = None
+
+    def _adjust_pad_if_needed(self, *window: Any) -> Any:
+        return (self.trailing_padding or super()._adjust_pad_if_needed)(*window)
+
+
+class UnorderedPass(stock_pass("ArmPass")):  # type: ignore[misc]
+    """A pass that asks for no later pass, unless it is mixed into a stock pass that does."""
+
+    _passes_required_after: Any = frozenset()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        stock = cls.__mro__[cls.__mro__.index(UnorderedPass) + 1]
+        if stock is not UnorderedPass.__base__:
+            cls._passes_required_after = stock._passes_required_after  # type: ignore[attr-defined]
+
+
+def stock_backend_passes(compile_spec: Any) -> list[Any]:
+    """The list that Arm's pass manager builds, with its skips and insertions."""
+    manager = ArmPassManager(compile_spec)
+    manager._transform = lambda program, graph_module: graph_module  # Run nothing.
+    program = torch.export.export(torch.nn.Identity(), (torch.zeros(1),))
+    manager.transform_to_backend_pipeline(program, program.graph_module)
+    return manager.passes

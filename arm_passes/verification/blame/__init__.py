@@ -1,0 +1,1 @@
+"""Finds the pass and the node behind a wrong number."""

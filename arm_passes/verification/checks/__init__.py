@@ -1,0 +1,1 @@
+"""One check a file. Each takes what has been made or run, and returns findings."""

@@ -1,0 +1,33 @@
+"""Whether enough of the model was delegated."""
+
+from collections.abc import Sequence
+
+from arm_passes.model.lower import Method
+from arm_passes.verification.report.data import Finding, Outcome
+from arm_passes.verification.report.text import count
+
+
+def needs_buckets(why: str) -> Finding:
+    return Finding("lower", f"{why}. To deploy static methods, give each size with --bucket")
+
+
+def check_delegation(methods: Sequence[Method], lacks_shapes: bool, allow_cpu: bool) -> Outcome:
+    """``lacks_shapes`` is for a dynamic program on a target without the shape extension."""
+    findings, empty = [], [method for method in methods if not method.delegates]
+    partly = [method for method in methods if method.cpu_operators and method.shapes]
+    if lacks_shapes:
+        what = "nothing was delegated" if empty else "dynamic operators stay on the CPU"
+        findings.append(needs_buckets(f"{what}: dynamic shapes need +shape, as in TOSA-1.1+FP+shape"))
+    elif empty:
+        message = "nothing was delegated, so nothing can be verified"
+        findings.append(Finding("lower", message, shapes=empty[0].shapes or None))
+    elif partly and not allow_cpu:
+        message = "a bucket is not fully delegated; --allow-cpu accepts the operators on the CPU"
+        findings.append(Finding("lower", message, shapes=partly[0].shapes))
+    delegated = sum(method.delegated_operators for method in methods)
+    total = delegated + sum(len(method.cpu_operators) for method in methods)
+    delegates = count(sum(len(method.delegates) for method in methods), "delegate")
+    summary = f"{delegates} with {delegated} of {count(total, 'operator')} ({delegated / max(total, 1):.0%})"
+    return Outcome(
+        "lower", f"{count(len(methods), 'bucket')}, {summary}" if methods[0].shapes else summary, findings
+    )

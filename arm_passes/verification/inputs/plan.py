@@ -1,0 +1,78 @@
+"""The samples to run, and those to calibrate on."""
+
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from arm_passes.buckets.choice import covering
+from arm_passes.model.errors import UsageError
+from arm_passes.model.exported import Model
+from arm_passes.model.files import PathLike
+from arm_passes.model.samples import Sample
+from arm_passes.model.shapes import Shapes, format_shapes
+from arm_passes.verification.inputs.sample_files import read_samples
+from arm_passes.verification.inputs.sizes import choose_sizes
+from arm_passes.verification.inputs.values import check_limit, make_sample
+from arm_passes.verification.options import Options
+
+
+def _read_all(model: Model, paths: Iterable[PathLike]) -> list[Sample]:
+    return [sample for path in paths for sample in read_samples(model, Path(path))]
+
+
+def _example(model: Model) -> Sample:
+    return Sample(
+        model.example, model.space.example, model.space.shapes(model.space.example), "example", True
+    )
+
+
+def samples_to_run(
+    model: Model, options: Options, buckets: Collection[Shapes]
+) -> tuple[list[Sample], list[str]]:
+    """What the user asked for, then the chosen sizes or the ``buckets``; and notes on what is left out."""
+    space, given = model.space, _read_all(model, options.input_files)
+    asked = [*map(space.parse, options.shapes), *map(space.solve, buckets)]
+    for sizes in (space.example, *asked, *(sample.sizes for sample in given)):
+        check_limit(model, sizes, options.max_elements)
+    for sample in given:
+        if buckets and sample.shapes not in buckets:
+            raise UsageError(f"{sample.why}: no bucket takes {format_shapes(sample.shapes)}")
+    given += [each for each in [_example(model)] if each.shapes in buckets]
+    given += [
+        make_sample(model, sizes, "--bucket" if buckets else "--shape", options.seed, given=True)
+        for sizes in asked
+    ]
+    if buckets:
+        return given, []
+    chosen, notes = choose_sizes(model.program, space, options.trials, options.seed, options.max_elements)
+    notes += [] if space.ranges else ["The model declares no dynamic shapes, so it has one size only."]
+    return given + [
+        make_sample(model, sizes, why, options.seed) for sizes, why in chosen if sizes not in asked
+    ], notes
+
+
+def with_sizes(
+    model: Model, samples: list[Sample], wanted: Iterable[Shapes], why: str, options: Options
+) -> list[Sample]:
+    """``samples``, and one for each further size that is small enough to run."""
+    samples = list(samples)
+    for sizes in map(model.space.solve, wanted):
+        if model.space.elements(sizes) <= options.max_elements and all(
+            each.sizes != sizes for each in samples
+        ):
+            samples.append(make_sample(model, sizes, why, options.seed))
+    return samples
+
+
+def calibration_inputs(
+    model: Model, options: Options, samples: Sequence[Sample], buckets: Collection[Shapes]
+) -> list[list[Any]]:
+    """The user's samples, or else those that are run; at the size of each bucket."""
+    given = _read_all(model, options.calibration_files)
+    chosen = given or ([_example(model), *samples] if buckets else samples)
+    inputs = [each for each in covering(model, chosen, buckets) if model.runs(each)]
+    if not inputs or not all(model.runs(sample.inputs) for sample in given):
+        raise UsageError(
+            "the model does not run on its calibration inputs; give valid ones with --calibration"
+        )
+    return inputs

@@ -1,0 +1,137 @@
+"""A folder that holds a fault, and that ``verify-arm FOLDER`` replays."""
+
+import dataclasses
+import io
+import itertools
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from arm_passes.model.errors import UsageError
+from arm_passes.model.exported import Model
+from arm_passes.model.samples import Sample
+from arm_passes.model.shapes import Shapes
+from arm_passes.verification.options import Options
+from arm_passes.verification.report.data import Outcome, ReportData, versions
+
+VERSION = 1
+PROGRAM = "program.pt2"
+_FORMAT = "arm-passes-reproducer"
+_MANIFEST = "reproducer.json"
+_INPUTS = "inputs.pt"
+_SETTINGS = {
+    "target": str,
+    "stock": bool,
+    "quantize": bool,
+    "buckets": list,
+    "allow_cpu": bool,
+    "atol": (int, float, type(None)),
+    "rtol": (int, float, type(None)),
+    "timeout": (int, float),
+    "max_elements": int,
+}
+
+
+@dataclasses.dataclass
+class Evidence:
+    """What a reproducer is made of. Passes narrow a program's symbols, so each is saved before they run."""
+
+    programs: list[bytes] = dataclasses.field(default_factory=list)
+    replayed: int = 0
+    samples: list[Sample] = dataclasses.field(default_factory=list)
+    buckets: dict[str, Shapes] = dataclasses.field(default_factory=dict)
+    model: Any = None
+
+    def keep(self, model: Model, is_replayed: bool = False) -> bytes:
+        """Saves the float model, or then the converted one."""
+        if model is not self.model:
+            torch.export.save(model.program, file := io.BytesIO())
+            self.programs.append(file.getvalue())
+        self.model, self.replayed = self.model or model, len(self.programs) - 1 if is_replayed else 0
+        return self.programs[-1]
+
+    def note(self, outcome: Outcome) -> Outcome:
+        self.samples += filter(None, [outcome.sample])
+        if any("quantizer" in each.message for each in outcome.findings):
+            self.replayed = 0
+        return outcome
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        folder = parent / (name if number == 1 else f"{name}-{number}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        return folder
+    raise AssertionError
+
+
+def save_reproducer(
+    report: ReportData, options: Options, program: bytes, samples: Sequence[Sample], passes_from: Path | None
+) -> Path:
+    """Write a new folder under ``options.reproducers``. ``passes_from`` registers the user's passes."""
+    assert options.reproducers is not None
+    folder = _new_folder(Path(options.reproducers), Path(report.model).stem)
+    try:
+        (folder / PROGRAM).write_bytes(program)
+        torch.save([tuple(sample.inputs) for sample in samples], folder / _INPUTS)
+        for finding in report.faults:
+            if blame := finding.blame:
+                for moment, graph in (("before", blame.graph_before), ("after", blame.graph_after)):
+                    name = "".join(filter(str.isalnum, blame.pass_name))
+                    (folder / f"{finding.stage}.{moment}.{name}.txt").write_text(graph, encoding="utf-8")
+        manifest = {
+            "format": _FORMAT,
+            "version": VERSION,
+            "versions": versions(),
+            "options": {name: getattr(options, name) for name in _SETTINGS},
+            "passes_from": passes_from and str(passes_from),
+            "findings": report.to_dict()["findings"],
+        }
+        (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
+
+
+def read_reproducer(folder: Path, options: Options) -> tuple[Options, Path | None]:
+    """``options`` as they replay ``folder``, and the file that registers the user's passes, if any."""
+    path = folder / _MANIFEST
+    if not path.is_file():
+        raise UsageError(f"{folder} is a folder, but no reproducer: it has no {_MANIFEST}")
+    try:
+        manifest = json.loads(path.read_bytes())
+        if (manifest["format"], manifest["version"]) != (_FORMAT, VERSION):
+            raise UsageError(
+                f"{path} has version {manifest['version']}; this release reads version {VERSION}"
+            )
+        settings = {name: manifest["options"][name] for name in _SETTINGS}
+        for name, kind in _SETTINGS.items():
+            if not isinstance(settings[name], kind):  # type: ignore[arg-type]
+                raise TypeError(f"{name} is {settings[name]!r}")
+        passes_from = Path(manifest["passes_from"]) if manifest["passes_from"] else None
+    except UsageError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{path} is damaged: {error!r}") from error
+    if passes_from and not passes_from.is_file():
+        raise UsageError(
+            f"{path} needs the passes in {passes_from}, which is missing; correct passes_from there"
+        )
+    # What the user sets now wins over what was recorded.
+    defaults = Options()
+    recorded = {
+        name: value for name, value in settings.items() if getattr(options, name) == getattr(defaults, name)
+    }
+    files = (folder / _INPUTS, *options.input_files)
+    return dataclasses.replace(
+        options, trials=0, input_files=files, reproducers=None, **recorded
+    ), passes_from

@@ -1,0 +1,1 @@
+"""Runs a model or a lowered program: eagerly, on the reference model, or on VGF."""

@@ -1,0 +1,168 @@
+"""Worker processes for the TOSA tools, which can crash, hang and hold the GIL."""
+
+import contextlib
+import os
+import pickle
+import queue
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from arm_passes.model.errors import ExecutionError, UsageError
+
+_SCRIPT = Path(__file__).with_name("worker.py")
+_INSTALL = "install it with: pip install tosa-tools"
+
+
+def find_infer_shapes() -> str:
+    """The path of ``infer_shapes``, which tosa-tools installs off PATH, in a place that varies."""
+    if util.find_spec("tosa_reference_model") is None:
+        raise UsageError(f"the TOSA reference model is missing; {_INSTALL}")
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        for place in ("tosa_tools/bin/infer_shapes", "bin/infer_shapes"):
+            path = str(metadata.distribution("tosa-tools").locate_file(place))
+            if os.access(path, os.X_OK):
+                return path
+    if found := shutil.which("infer_shapes"):
+        return found
+    raise UsageError(f"infer_shapes is missing; {_INSTALL}")
+
+
+class Worker:
+    """A process that answers pickled requests; a string is an error. ``name`` is what messages call it."""
+
+    def __init__(self, name: str, module: str, folder: Path, variables: dict[str, str]) -> None:
+        self._name = name
+        self._log = folder / "log"
+        self._timed_out = False
+        with self._log.open("ab") as log:
+            # A session of its own: Ctrl-C reaches the parent alone, and one signal ends infer_shapes too.
+            self._process = subprocess.Popen(
+                [sys.executable, str(_SCRIPT), module],
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **variables},
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, request: tuple, timeout: float) -> list[Any]:
+        assert self._process.stdin and self._process.stdout
+        os.truncate(self._log, 0)
+        watchdog = threading.Timer(timeout, self._expire)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+            reply = pickle.load(self._process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self.close()
+            if self._timed_out:
+                raise ExecutionError(f"{self._name} gave no answer in {timeout:g} s (--timeout)") from None
+            status = self._process.returncode
+            reply = f"{self._name} crashed with " + (
+                signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            )
+        except BaseException:
+            self.kill()  # Its reply would be taken for the next request's.
+            raise
+        finally:
+            watchdog.cancel()
+        if isinstance(reply, str):
+            raise ExecutionError(reply + self._complaint())
+        return reply
+
+    def _expire(self) -> None:
+        self._timed_out = True
+        self.kill()
+
+    def _complaint(self) -> str:
+        """The line of the tools' output that is most likely to give the cause."""
+        text = re.sub(r"\x1b\[[\d;]*m", "", self._log.read_text(errors="replace"))
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        for index, line in enumerate(lines):
+            if re.search("error|fail", line, re.IGNORECASE):
+                # The reference model gives its own source position first, and the cause on the next line.
+                positioned = re.search(r"\.(cc|cpp|h):\d+", line) and line.endswith((":", ")"))
+                return ": " + (lines[index + 1] if positioned and lines[index + 1 :] else line)
+        return f": {lines[-1]}" if lines else ""
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        for pipe in (self._process.stdin, self._process.stdout):
+            with contextlib.suppress(OSError):
+                pipe.close()  # type: ignore[union-attr]
+
+
+class WorkerPool:
+    """``jobs`` persistent workers, shared between threads. One that dies is replaced on next use."""
+
+    def __init__(self, jobs: int, timeout: float) -> None:
+        self._tool = find_infer_shapes()
+        self._timeout = timeout
+        self._folder = tempfile.TemporaryDirectory(prefix="verify-arm-")
+        self._lock = threading.Lock()
+        self._closed = False
+        self._workers: dict[int, Worker] = {}
+        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        try:
+            # Started now, so that their imports overlap whatever the caller does next.
+            for slot in range(jobs):
+                self._worker(slot)
+                self._idle.put(slot)
+        except BaseException:
+            self.close()
+            raise
+
+    def _worker(self, slot: int) -> Worker:
+        with self._lock:
+            if self._closed:
+                raise ExecutionError("the executor is closed")
+            if slot in self._workers and not self._workers[slot].alive:
+                self._workers.pop(slot).close()
+            if slot not in self._workers:
+                folder = tempfile.mkdtemp(dir=self._folder.name)
+                module = "arm_passes.verification.runners.tosa_process"
+                self._workers[slot] = Worker("the reference model", module, Path(folder), {})
+            return self._workers[slot]
+
+    def run(
+        self, tosa: bytes, arrays: list[np.ndarray], dtypes: list[str], level: str, inner: bool
+    ) -> list[np.ndarray]:
+        """Resolve the shapes of ``tosa`` for ``arrays``, whose torch dtypes are named, and run it.
+
+        With ``inner``, the quantized tensors inside the graph follow its outputs.
+        """
+        slot = self._idle.get()
+        try:
+            return self._worker(slot).call((tosa, arrays, dtypes, level, inner, self._tool), self._timeout)
+        finally:
+            self._idle.put(slot)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for worker in self._workers.values():
+                worker.close()
+            self._folder.cleanup()

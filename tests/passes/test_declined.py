@@ -1,0 +1,39 @@
+"""Each pass says why it declines an operator, and the partitioner passes that on."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests import harness
+from tests.corpus import HW, IMAGE, SEQ, T, _one, _two
+from tests.hard_cases import Unbounded
+
+FLOAT, INT8 = harness.FLOAT, harness.INT8
+
+
+def unbounded(function):
+    return Unbounded("", _one("", function, SEQ, T).build, (SEQ,), T)
+
+
+DECLINED = {
+    "its step varies": (_one("", lambda x: x + torch.arange(0.0, 8 * x.shape[1], x.shape[1]), SEQ, T), FLOAT),
+    "stored as a table": (unbounded(lambda x: x + torch.arange(x.shape[1], dtype=x.dtype)[:, None]), FLOAT),
+    "its weight has a dynamic shape": (_two("", F.linear, SEQ, ("t", 8), T), FLOAT),
+    "divisor_override": (_one("", lambda x: F.avg_pool2d(x.tanh(), 2, divisor_override=3), IMAGE, HW), INT8),
+    "its int32 arithmetic holds": (unbounded(lambda x: x.mean(1)), INT8),
+    "its int32 accumulator holds": (unbounded(lambda x: x.mT @ x), INT8),
+    "its int32 sum holds": (unbounded(lambda x: x.cumsum(1)), INT8),
+    "its number of windows varies": (
+        _two("", lambda x, y: F.adaptive_max_pool2d(x, (y.shape[1], 2)), IMAGE, SEQ, HW | T),
+        FLOAT,
+    ),
+    "its positions need smaller": (unbounded(lambda x: F.interpolate(x[None], size=(5, 5))), FLOAT),
+    "fixed number of rows": (_one("", lambda x: x.topk(2, 1).values, SEQ, T), FLOAT),
+}
+
+
+@pytest.mark.parametrize(("reason", "program"), DECLINED.items(), ids=DECLINED)
+def test_the_reason(reason, program):
+    case, target = program
+    lowering = harness.lower(harness.prepare(case, target, narrowed=True)[0], target)
+    assert any(reason in each.reason and not each.failed_pass for each in lowering.partitioner.cpu_operators)
