@@ -33,7 +33,9 @@ Lower a model for Arm once, run it on the TOSA reference model at sizes chosen
 to break it, and name the pass at fault."""
 _EPILOG = """\
 A .py model defines ModelUnderTest and ModelInputs, and may define ModelKwargs
-and ModelDynamicShapes. Model files run as code: use only those that you trust.
+and ModelDynamicShapes; and for your own recipe ModelCompileSpec, with one of
+ModelQuantizer, ModelQuantizationConfig and ModelConverted. Model files run as
+code: use only those that you trust.
 
 exit status: 0 verified, 1 a fault was found, 2 bad input or a missing tool"""
 _REPRODUCERS = "reproducers"
@@ -64,12 +66,23 @@ def _parser() -> argparse.ArgumentParser:
     add("--quantize", action="store_true", help="quantize for a target that runs float too")
     repeated: dict[str, Any] = {"action": "append", "metavar": "FILE"}
     add("--calibration", dest="calibration_files", help="calibrate on these samples", **repeated)
+    add("--min-sqnr", type=float, metavar="DB", help="fail if an output's SQNR against float is lower")
+    allow = "fail if any operator but these stays on the CPU, as in sort,topk; alone, accept any in buckets"
+    add("--allow-cpu", nargs="?", action="append", const=True, metavar="OPERATORS", help=allow)
+    add("--pte", metavar="FILE", help="check this file's TOSA or VGF delegates, in place of lowering")
 
     add = parser.add_argument_group("shape buckets, for targets that run static shapes only").add_argument
     bucket = "make a static method for this size, as in x:1x3x32x32; repeatable"
     add("--bucket", dest="buckets", action="append", metavar="SHAPE", help=bucket)
     add("-o", "--output", metavar="FILE", help="write the .pte and its manifest, if every bucket verifies")
-    add("--allow-cpu", action="store_true", help="accept buckets that leave operators on the CPU")
+    add("--integer-io", action="store_true", help="take and give the quantized integers, not float")
+    add("--share-weights", action="store_true", help="store Ethos-U weights once for all buckets")
+    add("--share-state", action="store_true", help="give all buckets one copy of the buffers they update")
+    add("--memory-mode", metavar="NAME", help="vela's memory mode, such as Dedicated_Sram_384KB")
+    add("--system-config", metavar="NAME", help="vela's system config, such as Ethos_U85_SYS_DRAM_Mid")
+    add("--max-scratch", type=int, metavar="BYTES", help="fail a bucket that needs more scratch memory")
+    add("--bundled", action="store_true", help="also write a .bpte, with inputs and expected outputs")
+    add("--file-per-bucket", action="store_true", help="also write each bucket as a program of its own")
 
     add = parser.add_argument_group("sizes").add_argument
     add("--trials", type=int, metavar="N", help=f"how many sizes to choose (default: {Options.trials})")
@@ -80,8 +93,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-elements", type=int, metavar="N", help=f"limit for an input (default: {Options.max_elements})")
 
     add = parser.add_argument_group("running").add_argument
-    add("--atol", type=float, help="absolute tolerance (default: 1e-3, or 3 output steps in int8)")
-    add("--rtol", type=float, help="relative tolerance (default: 1e-4, or 0 in int8)")
+    add("--atol", type=float, help="absolute tolerance (default: by the size of the outputs)")
+    add("--rtol", type=float, help="relative tolerance (default: 1e-4 in float)")
     add("-j", "--jobs", type=int, metavar="N", help="sizes to run at once (default: one a core, up to 4)")
     add("--timeout", type=float, metavar="SECONDS", help=f"for one delegate run (default: {Options.timeout})")
 
@@ -91,6 +104,26 @@ def _parser() -> argparse.ArgumentParser:
     add("--reproducers", metavar="FOLDER", help=f"where faults are saved (default: {_REPRODUCERS})")
     add("-v", "--verbose", action="store_true", help="show tracebacks and upstream's logs")
     return parser
+
+
+def _parse(argv: Sequence[str]) -> dict[str, Any]:
+    def is_model(word: str) -> bool:
+        return (
+            word.lower().endswith((".py", ".pt2")) or os.sep in word or Path(word, "reproducer.json").exists()
+        )
+
+    words: list[str] = []
+    for word in argv:
+        if len(words) and "--allow-cpu".startswith(words[-1]) and len(words[-1]) > 3 and is_model(word):
+            words[-1] += "=*"  # It stands alone, and this is a MODEL.
+        is_dashed = (
+            word.startswith("-") and not word.startswith("--") and is_model(word) and Path(word).exists()
+        )
+        words.append(os.path.join(".", word) if is_dashed else word)
+    given = vars(_parser().parse_intermixed_args(words))
+    if "allow_cpu" in given:
+        given["allow_cpu"] = [each for each in given["allow_cpu"] if each not in (True, "*")] or True
+    return given
 
 
 def _own_command() -> str:
@@ -122,7 +155,7 @@ def _terminate_as_interrupt() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _verify(model: str, options: Options) -> Report:
+def _verify(model: str, options: Options, is_named: bool) -> Report:
     """A report whatever happens, so that one model does not stop the rest."""
     try:
         with (
@@ -131,7 +164,8 @@ def _verify(model: str, options: Options) -> Report:
         ):
             from arm_passes.verification.api import verify
 
-            return verify(model, progress=progress, **dataclasses.asdict(options))
+            settings = {k: v for k, v in dataclasses.asdict(options).items() if k != "target" or is_named}
+            return verify(model, progress=progress, **settings)
     except Exception as error:
         if options.verbose:
             traceback.print_exc()
@@ -153,7 +187,7 @@ def _show(text: str) -> None:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    given = vars(_parser().parse_intermixed_args(argv))
+    given = _parse(sys.argv[1:] if argv is None else argv)
     if given.pop("version", False):
         _show("\n".join(f"{name} {version}" for name, version in versions().items()))
         return 0
@@ -163,7 +197,8 @@ def _run(argv: Sequence[str] | None) -> int:
     writers = {"json": to_json, "junit": to_junit}
     outputs = [(given.pop(name), writer) for name, writer in writers.items() if name in given]
     options = Options(**{"reproducers": _REPRODUCERS, **given})
-    used = {Path(each).resolve() for each in (*models, *options.input_files, *options.calibration_files)}
+    read = (*models, *options.input_files, *options.calibration_files, *filter(None, [options.pte]))
+    used = {Path(each).resolve() for each in read}
     written = [path for path, _ in outputs]
     if options.output is not None:
         if len(models) > 1:
@@ -181,7 +216,7 @@ def _run(argv: Sequence[str] | None) -> int:
     reports = []
     width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else 100
     for model in models:
-        reports.append(report := _verify(model, options))
+        reports.append(report := _verify(model, options, "target" in given))
         if report.error:
             print(f"verify-arm: error: {report.error}", file=sys.stderr)
             continue

@@ -51,6 +51,8 @@ def _apply(graph_pass: Any, program: ExportedProgram) -> str:
     if isinstance(graph_pass, type):
         wants_program = "exported_program" in inspect.signature(graph_pass).parameters
         graph_pass = graph_pass(exported_program=program) if wants_program else graph_pass()
+    if getattr(graph_pass, "exported_program", program) is None:  # As Arm's pass manager does.
+        graph_pass.exported_program = program
     result = graph_pass(program.graph_module)
     exir.set_graph_module(program, program.graph_module if result is None else result.graph_module)
     program.graph_module.recompile()

@@ -18,7 +18,8 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import arm_passes
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
 from arm_passes.upstream.flatbuffer import read_blocks
-from arm_passes.verification.checks.stepwise import run_in_step
+from arm_passes.verification.runners.eager import Interpreter
+from arm_passes.verification.stepwise import InStep
 from tests import references
 
 FLOAT = "TOSA-1.1+FP+shape"
@@ -148,7 +149,9 @@ def assert_matches(executor, lowering, program, module, inputs, state=None, in_s
     actual = executor.run(lowering.program, references.copies(inputs), state=state, inner=inner)
     with references.starting_from(module, before) as due:
         operands = references.copies(inputs)
-        expected = pytree.tree_leaves(run_in_step(module, operands, inner) if in_step else module(*operands))
+        call = Interpreter(module, hook := InStep(inner)).run_flat if in_step else module
+        expected = pytree.tree_leaves(call(*operands))
+    assert not (in_step and hook.stray), hook.stray
     shapes = [tuple(each.shape) for each in inputs]
     for got, wanted, step in zip(actual, expected, references.output_steps(program), strict=True):
         references.assert_close(got, wanted, step, f"at {shapes}")

@@ -7,22 +7,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from arm_passes.buckets.errors import BucketError, ManifestError, NoBucketError
-from arm_passes.buckets.manifest import Bucket, Cost, Manifest, Port, Quantization, manifest_path
+from arm_passes.buckets.manifest import (
+    Bucket,
+    Buffer,
+    Cost,
+    Crop,
+    Manifest,
+    Padding,
+    Port,
+    Quantization,
+    manifest_path,
+)
 from arm_passes.model.errors import UsageError
 
 if TYPE_CHECKING:
     from arm_passes.buckets.program import BucketedProgram, compile_buckets
+    from arm_passes.buckets.runner import Runner
 
 __all__ = [
     "Bucket",
     "BucketError",
     "BucketedProgram",
+    "Buffer",
     "Cost",
+    "Crop",
     "Manifest",
     "ManifestError",
     "NoBucketError",
+    "Padding",
     "Port",
     "Quantization",
+    "Runner",
     "UsageError",
     "compile_buckets",
     "manifest_path",
@@ -31,7 +46,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(import_module(f"{__name__}.program"), name)
+        return getattr(import_module(f"{__name__}.{'runner' if name == 'Runner' else 'program'}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,9 +1,9 @@
-"""The manifest of a bucketed program, and the choice of a method. Imports the standard library only."""
+"""The manifest of a bucketed program, and the choice of a method. Loads without torch."""
 
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,16 @@ class Quantization:
     minimum: int
     maximum: int
 
+    def quantize(self, real: Any) -> Any:
+        """The integers for a float tensor, as ExecuTorch's kernel rounds them."""
+        import torch
+
+        steps = (real * (1 / self.scale)).round() + self.zero_point
+        return steps.clamp(self.minimum, self.maximum).to(getattr(torch, self.dtype))
+
+    def dequantize(self, integers: Any) -> Any:
+        return (integers.float() - self.zero_point) * self.scale
+
 
 @dataclass(frozen=True)
 class Port:
@@ -37,6 +47,11 @@ class Port:
     name: str
     dtype: str
     quantization: Quantization | None
+
+    @property
+    def integers(self) -> Quantization | None:
+        """``quantization``, if the methods take or give the integers themselves."""
+        return self.quantization if self.quantization and self.quantization.dtype == self.dtype else None
 
 
 @dataclass(frozen=True)
@@ -59,6 +74,55 @@ class Bucket:
     inputs: Shapes
     outputs: Shapes
     cost: Cost
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A buffer that the methods update. The file holds its initial value."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    shared: bool
+
+
+@dataclass(frozen=True)
+class Crop:
+    """An output's size on ``axis`` is ``(scale * n + offset) // divisor``, for size ``n`` of an input's."""
+
+    output: str
+    axis: int
+    input: str
+    input_axis: int
+    scale: int
+    offset: int
+    divisor: int
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Whether results are ``unchanged`` when inputs are padded at their ends, or the ``reason`` why not.
+
+    ``smallest`` has the least shape of each input, and ``values`` what it is padded with. ``masks`` has the
+    value that keeps a position, for each input that is a mask. Axes that are ``tied`` have one size.
+    """
+
+    unchanged: bool
+    reason: str = ""
+    smallest: Shapes = field(default_factory=dict)
+    values: dict[str, float] = field(default_factory=dict)
+    masks: dict[str, float] = field(default_factory=dict)
+    tied: tuple[tuple[tuple[str, int], ...], ...] = ()
+    crops: tuple[Crop, ...] = ()
+
+
+def _read_padding(entry: dict[str, Any] | None) -> Padding | None:
+    return entry and replace(  # type: ignore[return-value]
+        _read_record(Padding, entry),
+        smallest={name: _shape_of(each) for name, each in entry["smallest"].items()},
+        tied=tuple(tuple(map(tuple, each)) for each in entry["tied"]),
+        crops=tuple(_read_record(Crop, each) for each in entry["crops"]),
+    )
 
 
 def _shape_of(value: Any) -> tuple[int, ...]:
@@ -93,6 +157,11 @@ class Manifest:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     buckets: tuple[Bucket, ...]
+    memory_mode: str | None = None
+    system_config: str | None = None
+    state: tuple[Buffer, ...] = ()
+    requires: tuple[str, ...] = ()
+    padding: Padding | None = None
 
     def pick(self, /, *inputs: Any, **named: Any) -> Bucket:
         """The bucket with exactly the shapes of all tensor inputs, given as tensors, arrays or shapes.
@@ -110,7 +179,8 @@ class Manifest:
         known = "; ".join(format_shapes(bucket.inputs) for bucket in self.buckets)
         raise NoBucketError(
             f"no bucket takes {format_shapes(shapes)}; the buckets are {known}. "
-            "Inputs are never padded, since that changes results: resize the input, or add a bucket."
+            "Inputs are never padded here, since that can change results: resize the input, add a bucket, "
+            "or use a Runner."
         )
 
     @property
@@ -132,7 +202,15 @@ class Manifest:
                 raise ManifestError(f"{source} has version {entry['version']}; this release reads {VERSION}")
             inputs, outputs = (tuple(map(_read_port, entry[side])) for side in ("inputs", "outputs"))
             buckets = tuple(_read_bucket(each, inputs) for each in entry["buckets"])
-            return cls(entry["target"], entry["pte_bytes"], entry["pte_sha256"], inputs, outputs, buckets)
+            state = (
+                _read_record(Buffer, {**each, "shape": _shape_of(each["shape"])})
+                for each in entry.get("state", ())
+            )
+            return cls(
+                *(entry["target"], entry["pte_bytes"], entry["pte_sha256"], inputs, outputs, buckets),
+                *(entry.get("memory_mode"), entry.get("system_config"), tuple(state)),
+                *(tuple(entry.get("requires", ())), _read_padding(entry.get("padding"))),
+            )
         except ManifestError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -2,34 +2,40 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import fx
 from torch.export import ExportedProgram
 
 from arm_passes.buckets import sharing
-from arm_passes.buckets.choice import ShapeSpec, covering, read_buckets
+from arm_passes.buckets.choice import ShapeSpec, covering
 from arm_passes.buckets.cost import cost_of
 from arm_passes.buckets.errors import BucketError
-from arm_passes.buckets.manifest import Bucket, Manifest, Port, Quantization, manifest_path
+from arm_passes.buckets.manifest import Bucket, Buffer, Manifest, manifest_path
+from arm_passes.buckets.methods import BucketLowering, Packing
+from arm_passes.buckets.padding import check_padding
+from arm_passes.buckets.parts import Part, convert_parts, export_parts
+from arm_passes.buckets.ports import input_nodes, output_nodes, ports
 from arm_passes.model.errors import UsageError
-from arm_passes.model.exported import Model
+from arm_passes.model.exported import Model, Source, evaluating
 from arm_passes.model.files import write_atomically
-from arm_passes.model.graphs import dtype_name, is_dequantize, is_quantize, user_outputs
-from arm_passes.model.lower import Method, lower
-from arm_passes.model.quantize import quantize as quantized
-from arm_passes.model.quantize import why_not_to_quantize
-from arm_passes.model.samples import resized, to_sample
-from arm_passes.model.shapes import Shapes, format_shapes
-from arm_passes.model.sizes import user_placeholders
+from arm_passes.model.graphs import dtype_name, updated_buffers
+from arm_passes.model.lower import Method
+from arm_passes.model.quantize import prepare, why_not_to_quantize
+from arm_passes.model.samples import to_sample
+from arm_passes.model.shapes import format_shapes
 from arm_passes.model.target import Target
-from arm_passes.upstream import hardware
 from arm_passes.upstream.exir import copy_sharing_weights
+from arm_passes.upstream.pte import serialize
 from arm_passes.upstream.release import UnsupportedReleaseError
+
+_FOR_SHARED_STATE = (
+    "one buffer as planned memory 2 of every method, and all methods loaded before any is run, "
+    "since loading one resets the state",
+)
 
 
 @dataclass(frozen=True)
@@ -40,13 +46,21 @@ class BucketedProgram:
     manifest: Manifest
     methods: dict[str, Method] = field(repr=False)
 
+    def files(self, path: str | os.PathLike[str]) -> dict[Path, bytes]:
+        return {Path(path): self.pte, manifest_path(path): self.manifest.to_json().encode()}
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program and, beside it, the manifest. Neither replaces a file until both are whole."""
-        write_atomically({Path(path): self.pte, manifest_path(path): self.manifest.to_json().encode()})
+        write_atomically(self.files(path))
+
+    def only(self, method: str) -> "BucketedProgram":
+        """A program of one bucket, with its own weights and state, for a runner that calls method 0."""
+        state = tuple(replace(each, shared=False) for each in self.manifest.state)
+        return _serialized([self.methods[method]], replace(self.manifest, state=state), Packing())
 
 
 def compile_buckets(
-    program: ExportedProgram,
+    program: ExportedProgram | torch.nn.Module,
     compile_spec: Any,
     shapes: Iterable[ShapeSpec],
     *,
@@ -54,55 +68,63 @@ def compile_buckets(
     quantize: bool = False,
     quantizer: Any = None,
     allow_cpu: bool = False,
-    share_weights: bool = True,
+    share_weights: bool = False,
+    integer_io: bool = False,
+    share_state: bool = False,
+    args: tuple = (),
+    dynamic_shapes: Any = None,
     progress: Callable[[str], None] = lambda activity: None,
 ) -> BucketedProgram:
     """Lowers a dynamic ``program`` to one static method for each of ``shapes``.
 
     A bucket is the shape of the only dynamic input, a shape for each input, or a dict from names to shapes.
+    A module comes with example ``args`` and ``dynamic_shapes``. If torch cannot export it with those, it is
+    exported at each size.
 
     The program is quantized once, for all buckets: if the target runs no float, if ``quantize`` is set, or
     if a ``quantizer`` replaces the symmetric int8 default. ``calibration`` yields samples, each a tensor, a
     tuple or a dict, at any size in range; the program's example stands in if there are none.
 
     Raises ``UsageError`` for bad input, and ``BucketError`` if a bucket cannot be lowered or, unless
-    ``allow_cpu`` is set, leaves an operator on the CPU. Nothing is run: ``arm_passes.verify`` does that.
+    ``allow_cpu`` is set, leaves an operator on the CPU. No delegate is run: ``arm_passes.verify`` does that.
     """
-    if not isinstance(program, ExportedProgram):
-        raise UsageError(f"the program must come from torch.export.export, not be a {type(program).__name__}")
-    target, model = Target.of(compile_spec), Model(program)
-    buckets = read_buckets(model, shapes)
-    if why := why_not_to_quantize(program, target.spec, quantize or quantizer is not None):
-        if quantizer is not None or calibration is not None:
-            raise UsageError(f"calibration and quantizer would have no effect: the program {why}")
-    else:
-        progress("quantizing")
-        samples = (
-            to_sample(model, each, "") for each in ([model.example] if calibration is None else calibration)
+    if not isinstance(program, ExportedProgram) and not (isinstance(program, torch.nn.Module) and args):
+        kind = type(program).__name__
+        raise UsageError(
+            f"the program must come from torch.export.export, or be a module with args, not be a {kind}"
         )
-        model = quantized(model, target.quantizer(quantizer), covering(model, samples, buckets.values()))
-    methods = []
-    for name, bucket in buckets.items():
-        progress(f"lowering {format_shapes(bucket)}")
-        try:
-            methods.append(lower_bucket(model, target, name, bucket))
-        except (UnsupportedReleaseError, UsageError):
-            raise
-        except Exception as error:
-            raise BucketError(f"cannot lower {format_shapes(bucket)}: {error}", bucket) from error
-        if not allow_cpu:
-            _require_delegated(methods[-1])
-    return assemble(methods, target, share_weights)
-
-
-def lower_bucket(model: Model, target: Target, name: str, shapes: Shapes) -> Method:
-    """Exporting the dynamic model again turns each size that it reads into this bucket's constant."""
-    if hardware.writes_data_files(target.compile_spec):
-        raise UsageError("buckets make one .pte and share weights in it; drop external_block_placements")
-    arguments = model.arguments(resized(model, model.example, shapes))
-    return lower(
-        torch.export.export(model.program.module(check_guards=False), *arguments), target, name, shapes
-    )
+    target, packing = Target.of(compile_spec), Packing(share_weights, integer_io, share_state)
+    with evaluating(program):
+        specs = [shapes] if isinstance(shapes, (str, Mapping)) else list(shapes)
+        model, parts = export_parts(Source(program, args, {}, dynamic_shapes), specs)
+        buckets = [each for part in parts for each in part.buckets.values()]
+        if why := why_not_to_quantize(
+            parts[0].original.program, target.spec, quantize or quantizer is not None
+        ):
+            if quantizer is not None or calibration is not None:
+                raise UsageError(f"calibration and quantizer would have no effect: the program {why}")
+        else:
+            progress("quantizing")
+            samples = (
+                to_sample(model, each, "")
+                for each in ([model.example] if calibration is None else calibration)
+            )
+            prepared = [prepare(each.original, target.quantizer(quantizer)) for each in parts]
+            parts = convert_parts(parts, prepared, covering(model, samples, buckets))
+        outline, methods = outline_of(model, parts, target, packing), []
+    for part in parts:
+        lowering = BucketLowering(part.converted, target, packing, len(buckets))
+        for name, bucket in part.buckets.items():
+            progress(f"lowering {format_shapes(bucket)}")
+            try:
+                methods.append(lowering.method(name, bucket))
+            except (UnsupportedReleaseError, UsageError):
+                raise
+            except Exception as error:
+                raise BucketError(f"cannot lower {format_shapes(bucket)}: {error}", bucket) from error
+            if not allow_cpu:
+                _require_delegated(methods[-1])
+    return assemble(methods, outline, packing)
 
 
 def _require_delegated(method: Method) -> None:
@@ -115,49 +137,53 @@ def _require_delegated(method: Method) -> None:
         )
 
 
-def _boundary(method: Method) -> tuple[dict[str, fx.Node], dict[str, fx.Node]]:
-    """The nodes of the tensors that enter and leave a method, by name."""
-    program = method.exported
-    returned = user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
-    tensors = [node for node in user_placeholders(program) if torch.is_tensor(node.meta.get("val"))]
-    return dict(zip(method.shapes, tensors, strict=True)), {
-        f"output_{index}": node
-        for index, node in enumerate(returned)
-        if isinstance(node, fx.Node) and torch.is_tensor(node.meta.get("val"))
-    }
+def outline_of(model: Model, parts: Sequence[Part], target: Target, packing: Packing) -> Manifest:
+    """What a manifest can say before any bucket is lowered."""
+    sides = set()
+    for program in (each.converted.program for each in parts):
+        inputs = dict(zip(model.space.dimensions, input_nodes(program), strict=True))
+        sides.add((ports(inputs, packing.integer_io), ports(output_nodes(program), packing.integer_io)))
+    if len(sides) > 1:
+        raise BucketError("the buckets' exports differ in their outputs, or in how those are quantized")
+    return Manifest(target.name, 0, "", *sides.pop(), (), **target.board, padding=check_padding(model, parts))  # type: ignore[arg-type]
 
 
-def _quantization(node: fx.Node) -> Quantization | None:
-    """How an input is quantized as it enters, or an output was before it left; None unless in one way."""
-    found = filter(is_quantize, node.users) if node.op == "placeholder" else filter(is_dequantize, [node])
-    parameters: set[Any] = {each.args[1:6] for each in found if "per_tensor.default" in str(each.target)}
-    if len(parameters) != 1:
-        return None
-    scale, zero_point, minimum, maximum, dtype = parameters.pop()
-    return Quantization(dtype_name(dtype), scale, zero_point, minimum, maximum)
-
-
-def _ports(nodes: dict[str, fx.Node]) -> tuple[Port, ...]:
-    return tuple(
-        Port(name, dtype_name(node.meta["val"].dtype), _quantization(node)) for name, node in nodes.items()
-    )
-
-
-def assemble(methods: Sequence[Method], target: Target, share_weights: bool = True) -> BucketedProgram:
+def assemble(methods: Sequence[Method], outline: Manifest, packing: Packing) -> BucketedProgram:
     """Serializes lowered ``methods``, and leaves them as they are."""
+    buffers = {name: each for method in methods for name, each in updated_buffers(method.lowered).items()}
+    state = (
+        Buffer(name, dtype_name(each.dtype), tuple(each.shape), packing.share_state)
+        for name, each in buffers.items()
+    )
+    return _serialized(methods, replace(outline, state=tuple(state)), packing)
+
+
+def _serialized(methods: Sequence[Method], outline: Manifest, packing: Packing) -> BucketedProgram:
     copies = {method.name: copy_sharing_weights(method.lowered) for method in methods}
-    shared = sharing.share_weights(methods, copies) if share_weights else {}
-    serialized = hardware.serialize(copies)
+    shared = sharing.share_weights(methods, copies) if packing.share_weights else {}
+    serialized = serialize(copies, packing.share_state)
     plans = {plan.name: plan for plan in serialized.executorch_program.execution_plan}
     buckets = tuple(
         Bucket(
             method.name,
             method.shapes,
-            {name: tuple(node.meta["val"].shape) for name, node in _boundary(method)[1].items()},
+            {
+                name: tuple(map(int, node.meta["val"].shape))
+                for name, node in output_nodes(method.lowered).items()
+            },
             cost_of(method, plans[method.name], shared.get(method.name, 0)),
         )
         for method in methods
     )
-    pte, (inputs, outputs) = serialized.buffer, map(_ports, _boundary(methods[0]))
-    manifest = Manifest(target.name, len(pte), hashlib.sha256(pte).hexdigest(), inputs, outputs, buckets)
+    requires = sharing.REQUIREMENTS * any(shared.values()) + _FOR_SHARED_STATE * any(
+        each.shared for each in outline.state
+    )
+    pte = serialized.buffer
+    manifest = replace(
+        outline,
+        pte_bytes=len(pte),
+        pte_sha256=hashlib.sha256(pte).hexdigest(),
+        buckets=buckets,
+        requires=requires,
+    )
     return BucketedProgram(pte, manifest, {method.name: method for method in methods})

@@ -12,6 +12,10 @@ from torch.export import ExportedProgram
 from arm_passes.model.lower import Method, delegates_of
 from arm_passes.upstream import hardware
 
+REQUIREMENTS = (
+    "to be of ExecuTorch 1.5 or later",
+    "a data loader that maps or borrows the file's memory, such as BufferDataLoader, not FileDataLoader",
+)
 _WORTHWHILE_BYTES = 512  # The key, its entry in the program and the alignment of a segment take about half.
 
 

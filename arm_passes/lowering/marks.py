@@ -28,6 +28,9 @@ class TrialResults:
     settle: Callable[[ExportedProgram, dict[str, Any]], None] | None = None
     """Lowers them. It is called once, with the program and the tags that exir is about to cut it by."""
 
+    last_passes: tuple[type, ...] = ()
+    """What the partitioner wants run after all other passes."""
+
     def __deepcopy__(self, memo: Any) -> "TrialResults":
         return self
 
@@ -50,6 +53,11 @@ def _mark_of(program: ExportedProgram) -> Mark | None:
 def is_marked(program: ExportedProgram) -> bool:
     """Whether our partitioner made this partition."""
     return _mark_of(program) is not None
+
+
+def last_passes(program: ExportedProgram | None) -> tuple[type, ...]:
+    mark = program and _mark_of(program)
+    return mark.results.last_passes if mark else ()
 
 
 def origin_of(node: Node) -> str | None:

@@ -1,6 +1,7 @@
 """A model that has been exported, with what it takes to call it on flat inputs."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import torch
 from torch.export import ExportedProgram, ShapesCollection
 
 from arm_passes.model.errors import UsageError, summarize
+from arm_passes.model.graphs import Result, State, changed
 from arm_passes.model.sizes import SizeSpace, example_inputs
 from arm_passes.upstream.torch_private import (
     UserError,
@@ -18,26 +20,44 @@ from arm_passes.upstream.torch_private import (
 )
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """How the user quantizes and compiles. ``converted`` is the model as they have already quantized it."""
+
+    quantizer: Any = None
+    quantization_config: Any = None
+    compile_spec: Any = None
+    converted: torch.nn.Module | ExportedProgram | None = None
+
+    @property
+    def quantizes(self) -> bool:
+        return any(each is not None for each in (self.quantizer, self.quantization_config, self.converted))
+
+
 @dataclass
 class Source:
-    """A model as the user gave it. ``passes_from`` is the file that registered passes of its own, if any."""
+    """A model as the user gave it. ``passes_from`` is its file, if that has passes or a recipe of its own."""
 
     model: torch.nn.Module | ExportedProgram
     args: tuple = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     dynamic_shapes: Any = None
+    recipe: Recipe = field(default_factory=Recipe)
     passes_from: Path | None = None
 
 
-def _clone(tree: Any) -> Any:
+def cloned(tree: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), tree)
 
 
-def _call(module: torch.nn.Module, args: tuple, kwargs: dict[str, Any]) -> Any:
-    """Call ``module`` on copies, so that one that updates its buffers or inputs starts afresh each time."""
+def _call(module: torch.nn.Module, args: tuple, kwargs: dict[str, Any], state: State) -> Result:
+    """Calls ``module`` on copies, so that it is left as it was even if it updates its buffers or inputs."""
+    before = {**dict(module.named_buffers()), **state}
+    buffers, inputs = cloned(before), cloned((args, kwargs))
     with torch.no_grad():
-        buffers = _clone(dict(module.named_buffers()))
-        return torch.func.functional_call(module, buffers, _clone(args), _clone(kwargs))
+        outputs = pytree.tree_leaves(torch.func.functional_call(module, buffers, *inputs))
+    given, after = (dict(enumerate(pytree.tree_leaves(each))) for each in ((args, kwargs), inputs))
+    return Result(outputs, state | changed(before, buffers), changed(given, after))
 
 
 class Model:
@@ -48,18 +68,26 @@ class Model:
 
     def __init__(self, program: ExportedProgram, module: torch.nn.Module | None = None) -> None:
         self.program = program
-        self.example = example_inputs(program)
+        self.example = cloned(example_inputs(program))
         self.space = SizeSpace(program, self.example)
         self._module = program.module(check_guards=False) if module is None else module
         self._lock = threading.Lock()
 
     def arguments(self, inputs: Sequence[Any]) -> tuple[tuple, dict[str, Any]]:
         """Copies of flat ``inputs``, as the model's positional and keyword arguments."""
-        return pytree.tree_unflatten(_clone(list(inputs)), self.program.call_spec.in_spec)
+        return pytree.tree_unflatten(cloned(list(inputs)), self.program.call_spec.in_spec)
+
+    def call(self, inputs: Sequence[Any], state: State | None = None) -> Result:
+        """One call from ``state``, or from the initial one."""
+        with self._lock:
+            return _call(self._module, *self.arguments(inputs), state or {})
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        with self._lock:
-            return pytree.tree_leaves(_call(self._module, *self.arguments(inputs)))
+        return self.call(inputs).outputs
+
+    @functools.cached_property
+    def updates_state(self) -> bool:
+        return bool(self.program.graph_signature.buffers_to_mutate or self.call(self.example).state)
 
     def runs(self, inputs: Sequence[Any]) -> bool:
         try:
@@ -87,12 +115,13 @@ def export_model(source: Source) -> Model:
     if isinstance(source.model, ExportedProgram):
         return Model(source.model)
     try:
-        _call(source.model, source.args, source.kwargs)
+        _call(source.model, source.args, source.kwargs, {})
     except Exception as error:
         raise UsageError(f"the model does not run on its example inputs: {summarize(error)}") from error
-    program = torch.export.export(
-        source.model, _clone(source.args), _clone(source.kwargs), dynamic_shapes=source.dynamic_shapes
-    )
+    with torch.no_grad():  # Otherwise writing a weight's result into a buffer or an input can be refused.
+        program = torch.export.export(
+            source.model, cloned(source.args), cloned(source.kwargs), dynamic_shapes=source.dynamic_shapes
+        )
     return Model(program, source.model)
 
 

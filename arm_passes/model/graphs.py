@@ -1,6 +1,7 @@
 """Reads and calls the graph of an exported or lowered program."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,9 +14,31 @@ from arm_passes.upstream.arm import aten_op
 from arm_passes.upstream.torch_private import (
     pytree,
     schema_of,
+    was_written,
 )
 
 State = dict[str, torch.Tensor]
+
+
+@dataclass
+class Result:
+    """What one call gives. ``state`` has the buffers that it updates and ``written`` the inputs, by position.
+
+    ``inner`` has the quantized tensors on the way. A runner that cannot see one of these leaves it None.
+    """
+
+    outputs: list[Any]
+    state: State | None = None
+    written: dict[int, torch.Tensor] | None = None
+    inner: list[torch.Tensor] | None = None
+
+
+def changed(before: dict[Any, Any], after: dict[Any, Any]) -> dict[Any, torch.Tensor]:
+    """The tensors of ``after``, which began as new copies of those of ``before``, that were written."""
+    tensors = {key: each for key, each in after.items() if torch.is_tensor(each)}
+    return {
+        key: each for key, each in tensors.items() if was_written(each) or not torch.equal(each, before[key])
+    }
 
 
 def all_nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
@@ -50,10 +73,23 @@ def graph_inputs(program: ExportedProgram, inputs: Sequence[Any], state: State |
     return [next(given) if spec.kind == InputKind.USER_INPUT else own[str(spec.target)] for spec in specs]
 
 
-def new_state(program: ExportedProgram, outputs: Sequence[Any]) -> State:
-    """The new values of the updated buffers, among the ``outputs`` of the graph."""
-    results = zip(program.graph_signature.output_specs, outputs, strict=True)
-    return {str(spec.target): each for spec, each in results if spec.kind == OutputKind.BUFFER_MUTATION}
+def result_of(program: ExportedProgram, outputs: Sequence[Any]) -> Result:
+    """Sorts the ``outputs`` of the graph by their kind."""
+    results = list(zip(program.graph_signature.output_specs, outputs, strict=True))
+    inputs = [
+        spec.arg.name for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT
+    ]
+    state = {str(spec.target): each for spec, each in results if spec.kind == OutputKind.BUFFER_MUTATION}
+    written = {
+        inputs.index(str(s.target)): each for s, each in results if s.kind == OutputKind.USER_INPUT_MUTATION
+    }
+    return Result(user_outputs(program, outputs), state, written)
+
+
+def updated_buffers(lowered: ExportedProgram) -> State:
+    """The initial values of the buffers that an edge program updates."""
+    own = {**lowered.constants, **lowered.state_dict}
+    return {name: own[name] for name in lowered.graph_signature.buffers_to_mutate.values()}
 
 
 def user_outputs(program: ExportedProgram, outputs: Sequence[Any]) -> list[Any]:

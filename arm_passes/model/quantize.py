@@ -10,6 +10,8 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from arm_passes.model.exported import Model, export_like
 from arm_passes.model.graphs import all_nodes, is_dequantize, user_outputs
+from arm_passes.model.sizes import user_placeholders
+from arm_passes.upstream.torch_private import schema_of
 
 
 def is_quantized(program: ExportedProgram) -> bool:
@@ -23,11 +25,19 @@ def why_not_to_quantize(program: ExportedProgram, spec: Any, asked: bool) -> str
     return "stays float" if spec.support_float() and not asked else None
 
 
+def prepare(model: Model, quantizer: Any) -> fx.GraphModule:
+    return prepare_pt2e(model.program.module(check_guards=False), quantizer)
+
+
 def quantize(model: Model, quantizer: Any, calibration: Iterable[Sequence[Any]]) -> Model:
     """``model`` in integers, calibrated on flat inputs."""
-    prepared = prepare_pt2e(model.program.module(check_guards=False), quantizer)
+    calibrate(model, prepared := prepare(model, quantizer), calibration)
+    return convert(model, prepared)
+
+
+def calibrate(model: Model, prepared: fx.GraphModule, calibration: Iterable[Sequence[Any]]) -> None:
     # Stock's quantizer shares its state with the program, and calibration must not advance it.
-    state = [(buffer, buffer.clone()) for buffer in model.program.buffers()]
+    state = [(buffer, buffer.clone()) for buffer in model.program.buffers()] if model.updates_state else []
     with torch.no_grad():
         try:
             for args, kwargs in map(model.arguments, calibration):
@@ -35,6 +45,9 @@ def quantize(model: Model, quantizer: Any, calibration: Iterable[Sequence[Any]])
         finally:
             for buffer, value in state:
                 buffer.copy_(value)
+
+
+def convert(model: Model, prepared: fx.GraphModule) -> Model:
     return Model(export_like(model, convert_pt2e(prepared)))
 
 
@@ -61,3 +74,16 @@ def output_steps(program: ExportedProgram) -> list[float | None]:
         _step(node) if isinstance(value, torch.Tensor) and value.is_floating_point() else None
         for node, value in zip(returned, values, strict=True)
     ]
+
+
+def written_steps(program: ExportedProgram) -> dict[Any, float | None]:
+    """The same for what is written to each buffer, by name, and to each input, by position."""
+    signature = program.graph_signature
+    keys = {
+        **{node.name: at for at, node in enumerate(user_placeholders(program))},
+        **signature.inputs_to_buffers,
+    }
+    writes = (node for node in program.graph.nodes if getattr(schema_of(node.target), "is_mutable", False))
+    steps = {keys.get(node.all_input_nodes[0].name): _step(node.all_input_nodes[-1]) for node in writes}
+    nodes = {node.name: node for node in program.graph.nodes}
+    return steps | {name: _step(nodes[result]) for result, name in signature.buffers_to_mutate.items()}

@@ -17,13 +17,19 @@ from arm_passes.upstream.torch_private import pytree
 
 @dataclass(frozen=True)
 class Sample:
-    """Flat inputs, and why they are run. ``given`` ones come from the user, so the model must accept them."""
+    """Flat inputs, and why they are run. ``given`` ones come from the user, so the model must accept them.
+
+    ``style`` says how the values differ from typical ones. ``forced`` replaces the predicate of each
+    ``cond``, by its depth.
+    """
 
     inputs: list[Any]
     sizes: Sizes
     shapes: Shapes
     why: str
     given: bool = False
+    style: str = ""
+    forced: tuple[bool, ...] = ()
 
     @property
     def volume(self) -> int:
@@ -91,6 +97,6 @@ def to_sample(model: Model, stored: Any, why: str) -> Sample:
 def resized(model: Model, inputs: Sequence[Any], shapes: Shapes) -> list[Any]:
     """Flat ``inputs``, cropped or repeated to ``shapes``."""
     return [
-        laid_out_as(example, tiled(each.detach(), shapes[name])) if name in shapes else example
+        laid_out_as(example, tiled(each.detach(), shapes[name])) if torch.is_tensor(example) else example
         for name, example, each in zip(model.space.names, model.example, inputs, strict=True)
     ]

@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind
 
 from arm_passes.model.errors import UsageError
 from arm_passes.model.shapes import Shapes, format_shapes
+from arm_passes.symbolic.names import dimension_names, in_plain_words
 from arm_passes.symbolic.ranges import declare_ranges, declared_range, example_value, shape_env_of
 from arm_passes.upstream.torch_private import (
     INPUT_CHECK,
@@ -88,6 +89,7 @@ class SizeSpace:
         if self.example:
             declare_ranges(shape_env, program.range_constraints)
         self.ranges = {symbol: declared_range(symbol, shape_env) for symbol in self.example}
+        self.dimension_names = dimension_names(program)
         self._inputs = list(example)
         # Dim.AUTO lets export assume more than ranges, such as an even size.
         self._assumptions = getattr(program.module(), INPUT_CHECK, None) if self.ranges else None
@@ -131,7 +133,7 @@ class SizeSpace:
     def describe_dimension(self, expr: sympy.Expr) -> str:
         """The sizes that ``expr`` can take, as in ``8..64`` or ``9..49 in steps of 2``."""
         if not (form := _affine(expr)):
-            return str(expr)
+            return in_plain_words(str(expr), self.dimension_names)
         symbol, scale, offset = form
         low, high = (None if end is None else scale * end + offset for end in self.ranges[symbol])
         return f"{low}..{'inf' if high is None else high}" + (f" in steps of {scale}" if scale != 1 else "")
@@ -146,12 +148,19 @@ class SizeSpace:
     def read(self, text: str) -> Shapes:
         """The shapes in ``name:1x3x8x8,other:1x8``. Without names, inputs count in order."""
         shapes: Shapes = {}
+        listed = re.fullmatch(r"\s*([\w.]+\s*:)?\s*[(\[]?((\s*\d+\s*,)+\s*\d+)\s*[)\]]?\s*", text)
+        if listed and (listed[1] or len(next(iter(self.dimensions.values()), ())) > 1):
+            text = (listed[1] or "") + listed[2].replace(",", "x")  # One shape, as Python prints it.
         for position, part in enumerate(text.split(",")):
             name, _, dims = (each.strip() for each in part.rpartition(":"))
             if not re.fullmatch(r"(\d+(\s*x\s*\d+)*)?", dims := dims.lower().replace("\u00d7", "x")) or not (
                 name or dims
             ):
                 raise UsageError(f"cannot read the shape {text!r}; write it as in x:1x3x40x41")
+            if not name and position >= len(self.dimensions):
+                raise UsageError(
+                    f"the shape {text!r} has too many parts; sizes are joined by x, as in 1x3x40x41"
+                )
             name = self.tensor_name(name or str(position))
             if name in shapes:
                 raise UsageError(
@@ -207,7 +216,11 @@ class SizeSpace:
 
     def dynamic_shapes(self, *, named: bool = True) -> dict[str, dict[int, Any]]:
         """These ranges for ``torch.export``, by input name. Unnamed dimensions tolerate further guards."""
-        roots = {symbol: Dim(str(symbol), min=low, max=high) for symbol, (low, high) in self.ranges.items()}
+        names = {symbol: name for symbol, name in self.dimension_names.items() if name.isidentifier()}
+        names = names if len(set(names.values())) == len(names) else {}
+        roots = {
+            s: Dim(names.get(str(s), str(s)), min=low, max=high) for s, (low, high) in self.ranges.items()
+        }
 
         def declare(expr: sympy.Expr) -> Any:
             if not (form := _affine(expr)):

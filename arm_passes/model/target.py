@@ -22,6 +22,7 @@ class Target:
     family: str
     compile_spec: Any
     stock: bool = False
+    last_passes: tuple[type, ...] = ()
 
     @classmethod
     def of(cls, compile_spec: Any, stock: bool = False, name: str | None = None) -> "Target":
@@ -39,14 +40,34 @@ class Target:
             raise UsageError(
                 f"target {name} needs its compiler: {tools.install_command(_COMPILERS[family][1])}"
             )
-        return cls(name, family, compile_spec, stock)
+        target = cls(name, family, compile_spec, stock)
+        for kind, chosen in target.board.items():
+            known = hardware.vela_choices(compile_spec, kind)
+            if known is not None and chosen not in known:
+                raise UsageError(
+                    f"unknown {kind.replace('_', ' ')} {chosen!r} for {name}; choose from {', '.join(known)}"
+                )
+        return target
 
     @classmethod
-    def named(cls, text: str, stock: bool = False) -> "Target":
-        """The target that ``text`` names, in any letter case."""
-        name = text.strip().lower()
+    def named(cls, text: str, stock: bool = False, **board: str | None) -> "Target":
+        """The target that ``text`` names. It and the ``board``'s settings may be in any letter case."""
+        name, given = (
+            text.strip().lower(),
+            {kind: each.strip() for kind, each in board.items() if each is not None},
+        )
         if name in ETHOS_U:
-            return cls.of(tools.stock_class("EthosU", "CompileSpec")(name), stock)
+            make = tools.stock_class("EthosU", "CompileSpec")
+            default = cls.of(make(name)).compile_spec
+            spelled = {
+                each.lower(): each for kind in given for each in hardware.vela_choices(default, kind) or ()
+            }
+            return cls.of(
+                make(name, **{k: spelled.get(v.lower().replace("-", "_"), v) for k, v in given.items()}),
+                stock,
+            )
+        if given and not name.startswith("ethos"):
+            raise UsageError(f"--memory-mode and --system-config are for Ethos-U targets, not {text}")
         if name == "vgf":
             return cls.of(tools.stock_class("Vgf", "CompileSpec")(), stock)
         if name.startswith("ethos"):
@@ -66,18 +87,30 @@ class Target:
         """The TOSA specification."""
         return self.compile_spec.tosa_spec
 
+    @property
+    def board(self) -> dict[str, str]:
+        """On Ethos-U, the ``memory_mode`` and ``system_config`` that vela is given."""
+        kinds = ("memory_mode", "system_config") if self.family == "EthosU" else ()
+        return {
+            kind: chosen
+            for kind in kinds
+            if (chosen := hardware.vela_flag(self.compile_spec, kind)) is not None
+        }
+
     def partitioner(self, method: str | None = None) -> Any:
         """A ``method`` gets its own subfolder for intermediate files."""
-        return self._make(
+        made = self._make(
             "Partitioner", hardware.for_method(self.compile_spec, method) if method else self.compile_spec
         )
+        made.last_passes = self.last_passes
+        return made
 
-    def quantizer(self, given: Any = None) -> Any:
-        """``given``, once checked; or a quantizer with Arm's symmetric int8 configuration."""
+    def quantizer(self, given: Any = None, config: Any = None) -> Any:
+        """``given``, once checked; or a quantizer with ``config``, by default Arm's symmetric int8."""
         if not self.spec.support_integer():
             raise UsageError(f"quantizing needs a target with INT, not {self.name}")
         if given is None:
-            return self._make("Quantizer", self.compile_spec).set_global(tools.int8_configuration())
+            return self._make("Quantizer", self.compile_spec).set_global(config or tools.int8_configuration())
         kind: Any = type(given)
         is_stock = (
             issubclass(kind, tools.stock_class("TOSA", "Quantizer")) and corrected_class(kind) is not kind

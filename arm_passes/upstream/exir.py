@@ -72,3 +72,26 @@ def memory_order(example: torch.Tensor) -> tuple[int, ...]:
     with unset_fake_temporarily():
         order = torch.empty_strided(sizes, strides, device="meta").dim_order()
     return order if order in _CHANNELS_LAST else tuple(range(example.dim()))
+
+
+def drop_unused_constants(program: ExportedProgram) -> None:
+    """Arm's serializer writes each constant input, whether or not it is read."""
+    program.graph.eliminate_dead_code()
+    specs = program.graph_signature.input_specs
+    for node, spec in list(zip(program.graph.find_nodes(op="placeholder"), specs, strict=True)):
+        if spec.target is not None and not node.users:
+            program.graph.erase_node(node)
+            specs.remove(spec)
+    program.graph_module.recompile()
+
+
+def to_edge_for(partitioner: Any, program: ExportedProgram, config: Any) -> ExportedProgram:
+    """The first half of ``to_edge_transform_and_lower``: what it would go on to partition."""
+    decompose = take("exir.program._program", "_gen_edge_manager_for_partitioners")
+    return decompose(
+        {"forward": [partitioner]}, {"forward": program}, copy.copy(config), None
+    ).exported_program()
+
+
+def set_static(program: ExportedProgram) -> None:
+    program._range_constraints, program._example_inputs = {}, None

@@ -23,6 +23,14 @@ class Operator(NamedTuple):
     name: str
     inputs: list[str]
     outputs: list[str]
+    attribute: Table | None
+
+    def number(self, slot: int) -> int:
+        """A field of the operator's attribute, by its position in the schema."""
+        return self.attribute.GetSlot(4 + 2 * slot, 0, number_types.Int32Flags) if self.attribute else 0
+
+    def numbers(self, slot: int) -> list[int]:
+        return _integers(self.attribute, slot)
 
 
 class Block(NamedTuple):
@@ -30,6 +38,8 @@ class Block(NamedTuple):
     tensors: dict[str, Tensor]
     inputs: list[str]
     outputs: list[str]
+    constants: dict[str, list[Any]]
+    """The values of each constant shape, and of each float32 or int32 constant with one element."""
 
 
 def _field(table: Table, slot: int) -> int:
@@ -56,19 +66,34 @@ def _enum(table: Table, slot: int, kind: Any) -> str:
     return kind(table.GetSlot(4 + 2 * slot, 0, number_types.Uint32Flags)).name
 
 
+def _integers(table: Table, slot: int) -> list[int]:
+    return [table.Get(number_types.Int32Flags, position) for position in _elements(table, slot)]
+
+
+def _name(table: Table) -> str:
+    return table.String(table.Pos + _field(table, 0)).decode()
+
+
+def _data(table: Table, slot: int) -> memoryview:
+    positions = _elements(table, slot)
+    return memoryview(table.Bytes)[positions.start : positions.start + len(positions)]
+
+
+def _operator(table: Table) -> Operator:
+    attribute = (
+        Table(table.Bytes, table.Indirect(table.Pos + offset)) if (offset := _field(table, 2)) else None
+    )
+    return Operator(_enum(table, 0, tosa_serializer.Op), _strings(table, 3), _strings(table, 4), attribute)
+
+
 def _block(block: Table) -> Block:
-    operators = [
-        Operator(_enum(each, 0, tosa_serializer.Op), _strings(each, 3), _strings(each, 4))
-        for each in _tables(block, 1)
-    ]
-    tensors = {
-        each.String(each.Pos + _field(each, 0)).decode(): Tensor(
-            _enum(each, 2, tosa_serializer.DType),
-            [each.Get(number_types.Int32Flags, position) for position in _elements(each, 1)],
-        )
-        for each in _tables(block, 2)
-    }
-    return Block(operators, tensors, _strings(block, 3), _strings(block, 4))
+    tensors, constants = {}, {_name(each): list(_data(each, 2).cast("q")) for each in _tables(block, 5)}
+    for each in _tables(block, 2):
+        tensor = tensors[_name(each)] = Tensor(_enum(each, 2, tosa_serializer.DType), _integers(each, 1))
+        if tensor.dtype in ("FP32", "INT32") and len(data := _data(each, 3)) == 4:
+            constants[_name(each)] = list(struct.unpack("<f" if tensor.dtype == "FP32" else "<i", data))
+    operators = list(map(_operator, _tables(block, 1)))
+    return Block(operators, tensors, _strings(block, 3), _strings(block, 4), constants)
 
 
 def _block_tables(tosa: bytes) -> list[Table]:

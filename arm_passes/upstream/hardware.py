@@ -1,5 +1,6 @@
 """What shape buckets need from the Ethos-U and VGF backends beyond their public parts."""
 
+import configparser
 import contextlib
 import copy
 import csv
@@ -10,15 +11,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch.export import ExportedProgram
 
 from arm_passes.upstream.arm import RELEASE, missing, take
-from arm_passes.upstream.tools import register_quantized_operators
 
 CAN_SHARE_WEIGHTS = RELEASE >= (1, 5)
 """Whether the Ethos-U runtime can look a block of vela's output up in the program's named data."""
@@ -56,6 +55,28 @@ def writes_data_files(compile_spec: Any) -> bool:
     """Whether ``compile_spec`` sends blocks of vela's output to files beside the program."""
     placements = getattr(compile_spec, "external_block_placements", None)
     return bool(placements and placements.to_block_placements())
+
+
+def vela_flag(compile_spec: Any, name: str) -> str | None:
+    """The value that ``compile_spec`` gives vela for an option such as ``memory_mode``."""
+    flags = dict(each.partition("=")[::2] for each in compile_spec.compiler_flags)
+    return flags.get("--" + name.replace("_", "-"))
+
+
+def vela_choices(compile_spec: Any, kind: str) -> list[str] | None:
+    """The memory modes or system configs in vela's configuration file; None if that is not found."""
+    name, parser = vela_flag(compile_spec, "config") or "", configparser.ConfigParser(strict=False)
+    if not parser.read(
+        [Path(each, "config_files", name) for each in import_module("ethosu").__path__] + [Path(name)]
+    ):
+        return None
+    sections = (each.partition(".") for each in parser.sections())
+    family = compile_spec.target.split("-")[1].upper()
+    found = [each for prefix, _, each in sections if prefix.lower() == kind]
+    if name == "Arm/vela.ini":  # The U55 has one port that it can write through, so no dedicated SRAM.
+        found = [each for each in found if family in each or not each.startswith("Ethos")]
+        found = [each for each in found if family != "U55" or not each.startswith("Dedicated")]
+    return found
 
 
 def for_method(compile_spec: Any, method: str) -> Any:
@@ -165,9 +186,9 @@ def move_weights_to_named_data(delegate: Any) -> None:
     delegate._named_data_store_output = store.get_named_data_store_output()
 
 
-def serialize(methods: dict[str, ExportedProgram]) -> Any:
-    """One ``ExecutorchProgramManager`` from programs that were lowered apart. It rewrites them in place."""
-    register_quantized_operators()
-    config = take("exir", "EdgeCompileConfig")(_check_ir_validity=False)
-    with torch.no_grad():  # Otherwise exir refuses to write a buffer that depends on a weight.
-        return take("exir", "EdgeProgramManager")(methods, compile_config=config).to_executorch()
+def with_named_data(stream: bytes, named: dict[str, bytes]) -> list[tuple[str, bytes]]:
+    """The blocks of an Ethos-U delegate as the runtime finds them."""
+    return [
+        (name, named.get(payload.decode(), b"") if _BLOCK_HEADER.unpack_from(whole)[2] else payload)
+        for name, payload, whole in _blocks(stream)
+    ]

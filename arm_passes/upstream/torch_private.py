@@ -81,3 +81,8 @@ def static_value(shape_env: Any, expr: Any) -> Any:
 def late_guard_count(shape_env: Any) -> int:
     """Export freezes its shape environment, which then counts each guard that it is still given."""
     return shape_env.counter["ignored_backward_guard"]
+
+
+def was_written(tensor: torch.Tensor) -> bool:
+    """Whether an operator has written to ``tensor`` since it was made, if only the values that it had."""
+    return tensor._version > 0

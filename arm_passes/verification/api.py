@@ -12,19 +12,20 @@ import torch
 from torch.export import ExportedProgram
 
 from arm_passes.buckets.manifest import manifest_path
-from arm_passes.buckets.program import BucketedProgram
 from arm_passes.model.errors import UsageError, summarize
-from arm_passes.model.exported import Source, evaluating
-from arm_passes.model.files import PathLike, check_file, check_writable
+from arm_passes.model.exported import Recipe, Source, evaluating
+from arm_passes.model.files import PathLike, check_file, check_writable, write_atomically
 from arm_passes.model.shapes import format_shapes
 from arm_passes.model.target import Target
 from arm_passes.verification.inputs.model_files import open_source
 from arm_passes.verification.inputs.plan import with_sizes
+from arm_passes.verification.inputs.recipe import target_for
 from arm_passes.verification.options import Options
 from arm_passes.verification.report.report import Report
 from arm_passes.verification.report.reproducer import PROGRAM, Evidence, read_reproducer, save_reproducer
 from arm_passes.verification.report.stage_log import StageLog, Stopped
 from arm_passes.verification.runners.pool import find_infer_shapes
+from arm_passes.verification.stages.given_file import open_given_file
 from arm_passes.verification.verify import run_stages
 
 
@@ -47,6 +48,10 @@ def verify(
     kwargs: dict[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
+    quantizer: Any = None,
+    quantization_config: Any = None,
+    compile_spec: Any = None,
+    converted: torch.nn.Module | ExportedProgram | None = None,
     progress: Callable[[str], None] | None = None,
     **options: Any,
 ) -> Report:
@@ -54,7 +59,8 @@ def verify(
 
     ``model`` is a module, with ``args``, ``kwargs`` and ``dynamic_shapes`` as ``torch.export.export`` takes
     them; an exported program; or the path of a ``.py`` file, a ``.pt2`` file or a reproducer. ``options`` are
-    the fields of ``Options``. ``progress`` is told each activity as it starts.
+    the fields of ``Options``. ``progress`` is told each activity as it starts. ``quantizer``,
+    ``quantization_config``, ``compile_spec`` and ``converted`` are the user's own; they override a file's.
 
     A fault in the model's lowering goes into the report. Bad input raises ``UsageError``, a ``ValueError``.
     """
@@ -71,55 +77,77 @@ def verify(
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.manual_seed(settings.seed % 2**63)
 
+        is_named, kept = "target" in options, Recipe()
         if isinstance(model, (torch.nn.Module, ExportedProgram)):
-            name, target = type(model).__name__, Target.named(settings.target, settings.stock)
+            name = type(model).__name__
             source = Source(model, args if isinstance(args, tuple) else (args,), kwargs or {}, dynamic_shapes)
         else:
             name, path = str(model), Path(model)
             if path.is_dir():
                 settings, passes_from = read_reproducer(path, settings)
-                if passes_from:
-                    stack.enter_context(open_source(passes_from))
-                path = path / PROGRAM
+                kept = stack.enter_context(open_source(passes_from)).recipe if passes_from else kept
+                path, is_named = path / PROGRAM, kept.compile_spec is None
             check_file(path)
-            target = Target.named(settings.target, settings.stock)
+            if is_named:  # Before a model file takes its time.
+                Target.named(
+                    settings.target, memory_mode=settings.memory_mode, system_config=settings.system_config
+                )
             source = stack.enter_context(open_source(path))
+        for recipe in (kept, Recipe(quantizer, quantization_config, compile_spec, converted)):
+            own = recipe if recipe.quantizes else source.recipe
+            source.recipe = dataclasses.replace(
+                own, compile_spec=recipe.compile_spec or source.recipe.compile_spec
+            )
+        given = None if settings.pte is None else open_given_file(Path(settings.pte))
+        if given:
+            settings = dataclasses.replace(settings, target=given.target, quantize=given.is_quantized)
+            source.recipe = dataclasses.replace(
+                source.recipe if given.is_quantized else Recipe(), compile_spec=None
+            )
+        target = target_for(source.recipe, settings, is_named or bool(given))
 
         report = Report(name, target.name, settings.stock)
         if stack.enter_context(evaluating(source.model)):
             report.notes.append("The module was in training mode; it was verified in evaluation mode.")
-        evidence, bucketed = Evidence(), None
+        evidence, files = list[Evidence](), {}
         with contextlib.suppress(Stopped):
-            bucketed = run_stages(source, target, settings, StageLog(report, progress), evidence)
-        if report.faults and settings.reproducers is not None and evidence.programs:
-            _save_reproducer(report, settings, evidence, source.passes_from)
+            files = run_stages(source, target, settings, given, StageLog(report, progress), evidence)
+        if report.faults and settings.reproducers is not None and evidence:
+            recorded = dataclasses.replace(settings, target=target.name, **target.board)  # type: ignore[arg-type]
+            _save_reproducer(report, recorded, evidence, source.passes_from)
         if settings.output is not None:
-            _write(report, bucketed, settings.output)
+            _write(report, files, settings.output)
         return report
 
 
-def _save_reproducer(report: Report, options: Options, evidence: Evidence, passes_from: Path | None) -> None:
-    model, buckets = evidence.model, list(evidence.buckets.values())
-    shapes = [
-        each.shapes for each in report.faults if each.shapes and (not buckets or each.shapes in buckets)
-    ]
-    others = buckets or [model.space.shapes(model.space.example)]
-    samples = with_sizes(model, evidence.samples, shapes or others, "", options)
+def _save_reproducer(
+    report: Report, options: Options, evidence: list[Evidence], passes_from: Path | None
+) -> None:
+    failing = [each.shapes for each in report.faults if each.shapes]
+    kept = next((each for each in evidence for shapes in failing if shapes in each.buckets), evidence[0])
+    model, buckets = kept.model, kept.buckets
+    shapes = [each for each in failing if not buckets or each in buckets]
+    samples = with_sizes(model, kept.samples, shapes or buckets, "", options)
+    samples = samples or with_sizes(model, [], [model.space.shapes(model.space.example)], "", options)
     options = dataclasses.replace(options, buckets=list(map(format_shapes, buckets)))
     try:
-        report.reproducer = str(
-            save_reproducer(report, options, evidence.programs[evidence.replayed], samples, passes_from)
-        )
+        report.reproducer = str(save_reproducer(report, options, kept.program, samples, passes_from))
     except OSError as error:
         report.notes.append(f"No reproducer was saved: {summarize(error)}")
 
 
-def _write(report: Report, bucketed: BucketedProgram | None, path: PathLike) -> None:
-    if bucketed is None or not report.ok:
+def _write(report: Report, files: dict[Path, bytes], path: PathLike) -> None:
+    if not files or not report.ok:
         report.notes.append(f"{path} was not written.")
         return
     try:
-        bucketed.save(path)
+        write_atomically(files)
     except OSError as error:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
     report.output = str(path)
+    if others := [str(each) for each in files if each not in (Path(path), manifest_path(path))]:
+        report.notes.append(f"Also wrote {', '.join(others)}.")
+    if report.manifest and len(report.manifest.buckets) > 1 and report.manifest.memory_mode:
+        report.notes.append(
+            "Arm's Cortex-M example runner runs method 0 only; --file-per-bucket writes a file for each."
+        )

@@ -24,7 +24,17 @@ class Options:
     quantize: bool = False
     buckets: Sequence[Any] = ()
     output: PathLike | None = None
-    allow_cpu: bool = False
+    allow_cpu: bool | Sequence[str] = False
+    memory_mode: str | None = None
+    system_config: str | None = None
+    max_scratch: int | None = None
+    share_weights: bool = False
+    share_state: bool = False
+    integer_io: bool = False
+    bundled: bool = False
+    file_per_bucket: bool = False
+    pte: PathLike | None = None
+    min_sqnr: float | None = None
     trials: int = 12
     seed: int = 0
     shapes: Sequence[str] = ()
@@ -44,7 +54,18 @@ class Options:
             object.__setattr__(
                 self, name, (given,) if isinstance(given, (str, os.PathLike, Mapping)) else tuple(given)
             )
-        least = {"trials": 0, "max_elements": 1, "atol": 0, "rtol": 0, "jobs": 1}
+        if not isinstance(self.allow_cpu, bool):
+            listed = [self.allow_cpu] if isinstance(self.allow_cpu, str) else self.allow_cpu
+            object.__setattr__(self, "allow_cpu", " ".join(listed).replace(",", " ").split())
+        least = {
+            "min_sqnr": 0,
+            "max_scratch": 1,
+            "trials": 0,
+            "max_elements": 1,
+            "atol": 0,
+            "rtol": 0,
+            "jobs": 1,
+        }
         for name, bound in least.items():
             value = getattr(self, name)
             if value is not None and not bound <= value < math.inf:
@@ -57,6 +78,23 @@ class Options:
             raise UsageError("--stock goes with neither --bucket nor --output: stock has no buckets")
         if self.is_bucketed and self.shapes:
             raise UsageError("--shape goes with neither --bucket nor --output: only buckets can be run")
+        for name in (
+            "share_weights",
+            "share_state",
+            "integer_io",
+            "max_scratch",
+            "bundled",
+            "file_per_bucket",
+        ):
+            if getattr(self, name) and not (
+                self.output if name in ("bundled", "file_per_bucket") else self.is_bucketed
+            ):
+                needed = "--output" if name in ("bundled", "file_per_bucket") else "--bucket or --output"
+                raise UsageError(f"--{name.replace('_', '-')} needs {needed}")
+        if self.pte is not None and (self.is_bucketed or self.stock):
+            raise UsageError(
+                "--pte checks a file as it is, so it goes with none of --bucket, --output and --stock"
+            )
 
     @property
     def is_bucketed(self) -> bool:

@@ -24,7 +24,7 @@ DECLINED = {
     "its int32 accumulator holds": (unbounded(lambda x: x.mT @ x), INT8),
     "its int32 sum holds": (unbounded(lambda x: x.cumsum(1)), INT8),
     "its number of windows varies": (
-        _two("", lambda x, y: F.adaptive_max_pool2d(x, (y.shape[1], 2)), IMAGE, SEQ, HW | T),
+        _one("", lambda x: F.adaptive_avg_pool2d(x, (x.shape[2] // 2, 2)), IMAGE, HW),
         FLOAT,
     ),
     "its positions need smaller": (unbounded(lambda x: F.interpolate(x[None], size=(5, 5))), FLOAT),

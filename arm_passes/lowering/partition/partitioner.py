@@ -17,6 +17,7 @@ from arm_passes.passes.exact_slice import ClampSliceBoundsPass, is_mistraced
 from arm_passes.passes.rewrite import aten
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
 from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
+from arm_passes.symbolic.names import in_plain_words
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
 from arm_passes.upstream import exir
 from arm_passes.upstream.hooks import HookedPartitioner
@@ -36,8 +37,14 @@ class _Corrected(HookedPartitioner):
     cpu_operators: tuple[CpuOperator, ...] = ()
     """After lowering: each operator of the latest program that stays on the CPU, with the reason."""
 
+    last_passes: tuple[type, ...] = ()
+    is_for_buckets = False
+    """Whether a dynamic program will be given fixed sizes before it is partitioned."""
+
     def _why_no_dynamic(self, program: ExportedProgram) -> str | None:
         _hold_ranges(program)
+        if self.is_for_buckets:
+            return None
         if guards := added_guards(shape_env_of(program.graph_module)):
             return f"a step since the export assumed `{guards[0]}`, which the declared ranges do not imply"
         if self.delegation_spec.backend_id != "TOSABackend":
@@ -92,7 +99,7 @@ class _Corrected(HookedPartitioner):
             exported_program = program  # A wrapper may have handed exir a copy.
             plan.settle(program, tags, tag)
             for message in _messages(plan, self.cpu_operators):
-                warnings.warn(message, CpuFallbackWarning, stacklevel=2)
+                warnings.warn(in_plain_words(message, plan.names), CpuFallbackWarning, stacklevel=2)
 
         tag()
         plan.wait_for_exir(settle)

@@ -26,6 +26,7 @@ from arm_passes.passes.int64 import NarrowInt64Pass
 from arm_passes.passes.rewrite import tracing
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.names import dimension_names, in_plain_words
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
@@ -93,11 +94,12 @@ class Plan:
         self.is_dynamic = self.is_narrowed or any(
             has_dynamic_shapes(module.graph) for module in graph_modules(program.graph_module)
         )
+        self.names = dimension_names(program)
         self.originals: dict[Node, Node] = {}
         self.failed: dict[Node, Failure] = {}
         self.reasons: dict[Node, str] = {}
         self.tags: dict[str, Any] = {}
-        self.results = TrialResults()
+        self.results = TrialResults(last_passes=partitioner.last_passes)
         self.ruled_out = _constants_for_dynamic_nodes(program) if why_no_dynamic else {}
         for module in graph_modules(program.graph_module):
             self.ruled_out |= mistraced_nodes(module.graph)
@@ -151,6 +153,7 @@ class Plan:
         reason = self.reasons.get(node, "it takes or gives float values next to a quantized delegate")
         if node in self.failed or not self.why_declined(node):
             reason = with_release_needed(reason, node, self.spec)
+        reason = in_plain_words(reason, self.names)
         return cpu_operator(node, reason, self.failed[node].pass_name if node in self.failed else None)
 
     def cpu_operators(self) -> tuple[CpuOperator, ...]:

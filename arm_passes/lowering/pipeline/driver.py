@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from arm_passes.lowering.faults import is_our_bug, warn_of_bug
-from arm_passes.lowering.marks import Lowered, is_marked, settle_marked, take_trial_result
+from arm_passes.lowering.marks import Lowered, is_marked, last_passes, settle_marked, take_trial_result
 from arm_passes.lowering.pipeline.observer import Observer, Step, observers
 from arm_passes.lowering.pipeline.pass_list import Pipeline, corrected_passes
 from arm_passes.lowering.provenance import named_nodes, nodes_at_fault
@@ -84,7 +84,7 @@ class _PassRunner:
             return self._run(graph_module)
         if not self.checkpoint:
             self.checkpoint.append(retrace.copy_of(graph_module))
-        (before,), hidden = self.checkpoint, set[str | None]()
+        (before,), hidden = self.checkpoint, set[Any]()
         while True:
             try:
                 result = self._run(graph_module)
@@ -177,6 +177,7 @@ class _Callbacks:
         dynamic = has_dynamic_shapes(graph_module.graph)
         if pipeline is not None:
             passes = corrected_passes(passes, pipeline, dynamic)
+            passes += [each() for each in last_passes(program)] if pipeline is Pipeline.BACKEND else []
             _listings.get().append(pipeline)
         return _runners(passes, program, dynamic)
 

@@ -1,5 +1,6 @@
 """Names the pass behind a wrong number, by running the graph as it stood after each pass."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,13 +13,21 @@ from torch.export import ExportedProgram
 
 from arm_passes.lowering.pipeline.driver import is_users_pass, observing, relower
 from arm_passes.lowering.pipeline.observer import Observer, Step
-from arm_passes.model.errors import ExecutionError
+from arm_passes.model.errors import ExecutionError, summarize
+from arm_passes.model.quantize import is_quantized
+from arm_passes.model.samples import Sample
+from arm_passes.upstream.torch_private import pytree
 from arm_passes.verification.blame.nodes import blame_on
 from arm_passes.verification.blame.simulate import simulate, trace
 from arm_passes.verification.blame.snapshot import Snapshot
 from arm_passes.verification.compare import Difference, Tolerance, compare
 from arm_passes.verification.report.data import Blame
-from arm_passes.verification.runners.reference import Executor
+from arm_passes.verification.runners.reference import DelegateCall, ReferenceRunner
+from arm_passes.verification.stepwise import InStep
+
+_QUANTIZED = (torch.int8, torch.uint8, torch.int16)
+# A right graph may be a little past the tolerance, by rounding. The pass at fault makes it much worse.
+_JUMP, _SURELY = 8, 1000
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,14 @@ class Verdict:
 
     blame: Blame | None = None
     remark: str = ""
+
+
+def attempt(search: Callable[[], Verdict | None]) -> Verdict:
+    """A failure of the search must not hide the fault that was found."""
+    try:
+        return search() or Verdict()
+    except Exception as error:
+        return Verdict(remark=f"the search for the pass failed with {summarize(error)}")
 
 
 class _History(Observer):
@@ -63,15 +80,20 @@ class _Run:
     difference: Difference | None = None
 
 
-def _run(snapshot: Snapshot, inputs: Sequence[Any], expected: Sequence[Any], tolerance: Tolerance) -> _Run:
+Measure = Callable[[Sequence[Any], Sequence[Any]], Difference]
+"""How wrong a graph is, from its outputs and all the values on the way."""
+
+
+def _run(snapshot: Snapshot, inputs: Sequence[Any], measure: Measure) -> _Run:
     run = _Run()
     try:
         with torch.no_grad():
-            run.difference = compare(trace(snapshot, inputs, run.values), expected, tolerance)
+            outputs = trace(snapshot, inputs, run.values)
+            run.difference = measure(outputs, pytree.tree_leaves(list(run.values.values())))
     except NotImplementedError:
         pass
     except Exception as error:
-        run.difference = Difference(None, str(error) or type(error).__name__)
+        run.difference = Difference(None, str(error) or type(error).__name__, excess=math.inf)
     return run
 
 
@@ -120,9 +142,7 @@ def wrong_node(
     return next((each for each in after.outputs[output : output + 1] if isinstance(each, fx.Node)), None)
 
 
-def blame_passes(
-    run_passes: Callable[[], object], inputs: Sequence[Any], expected: Sequence[Any], tolerance: Tolerance
-) -> Verdict | None:
+def blame_passes(run_passes: Callable[[], object], inputs: Sequence[Any], measure: Measure) -> Verdict | None:
     """Which of the passes that ``run_passes`` runs spoils the result; None if the last graph is right.
 
     The search runs backward: a graph may be wrong for a while by design, until a later pass completes it.
@@ -133,10 +153,11 @@ def blame_passes(
     suspects: list[str] = []
     first_wrong: tuple[Snapshot, _Run] | None = None
     for name, snapshot in reversed(history.snapshots):
-        run = _run(snapshot, inputs, expected, tolerance)
+        run = _run(snapshot, inputs, measure)
+        worst = first_wrong[1].difference.excess if first_wrong and first_wrong[1].difference else 0
         if run.difference is None:
             suspects.insert(0, name)
-        elif run.difference.problem:
+        elif run.difference.problem and run.difference.excess >= min(worst / _JUMP, _SURELY):
             suspects, first_wrong = [name], (snapshot, run)
         elif not suspects:
             return None
@@ -147,36 +168,56 @@ def blame_passes(
         else:
             after, wrong = first_wrong
             assert wrong.difference is not None
-            if 2 * (run.difference.error or 0) > (wrong.difference.error or math.inf):
-                return Verdict(remark="no one pass is at fault: rounding differences add up")
             node = wrong_node(after, wrong.values, run.values, wrong.difference.output)
             return Verdict(blame_on(suspects[0], node, snapshot, after))
     return Verdict(remark="no graph between the passes could be shown right")
 
 
-def blame_lowering(
-    executor: Executor, lowered: ExportedProgram, inputs: Sequence[Any], tolerance: Tolerance
-) -> Verdict:
-    """Find the first delegate that is wrong on its own inputs, and the pass that made it so."""
-    calls: list[tuple[Any, Sequence[Any], list[torch.Tensor] | None]] = []
+def _measure_of(program: ExportedProgram, operands: Sequence[Any], tolerance: Tolerance) -> Measure:
+    """Against a delegate's own program, as it was before Arm's passes."""
+    original = Snapshot(program.graph_module, program)
+    expected = simulate(original, operands)
+    if not is_quantized(program):
+        return lambda outputs, _: compare(outputs, expected, Tolerance(tolerance.atol, tolerance.rtol))
+    steps = Tolerance(steps=[1.0 if each.dtype in _QUANTIZED else None for each in expected])
+
+    def attempt(outputs: Sequence[Any], hook: InStep) -> Difference:
+        with torch.no_grad():
+            found = compare(outputs, trace(original, operands, {}, hook), steps)
+        problem = found.problem or (hook.stray.problem if hook.stray else "")
+        return dataclasses.replace(found, problem=problem, excess=math.inf if problem else 0)
+
+    def measure(outputs: Sequence[Any], values: Sequence[Any]) -> Difference:
+        inner = list(filter(torch.is_tensor, values))
+        found = attempt(outputs, InStep(inner))
+        return attempt(outputs, InStep(inner, fused=True)) if found.problem else found
+
+    return measure
+
+
+def blame_lowering(runner: ReferenceRunner, samples: Sequence[Sample], tolerance: Tolerance) -> Verdict:
+    """Finds the delegate that is wrong on its own inputs, and the pass that made it so."""
+    calls: list[DelegateCall] = []
     try:
-        executor.run(lowered, inputs, on_delegate=lambda *call: calls.append(call))
+        runner.run_calls(samples, calls.append)
     except ExecutionError:
         pass  # The last call has no outputs.
     except Exception:
         if not calls:
             return Verdict(remark="it fails before any delegate runs")
-    for delegate, operands, outputs in calls:
-        program = delegate.original_module
-        expected = simulate(Snapshot(program.graph_module, program), operands)
-        own = tolerance.inside(expected)
-        if outputs is None or compare(outputs, expected, own).problem:
-            verdict = blame_passes(lambda: relower(delegate), operands, expected, own)  # noqa: B023
-            return verdict or Verdict(
-                remark="the graph is right after every pass; the cause lies in serializing it, "
-                "or in the reference model's arithmetic, such as a long sum in float32"
-            )
-    return Verdict(
-        remark="each delegate is within tolerance on its own inputs, "
-        "so the cause lies outside Arm's passes or in rounding that adds up"
+    wrong = []
+    for call in calls:
+        measure = _measure_of(call.delegate.original_module, call.inputs, tolerance)
+        excess = math.inf if call.outputs is None else measure(call.outputs, call.inner).excess
+        wrong += [(excess, call, measure)] * (excess > 0)
+        if excess > _SURELY:
+            break
+    if not wrong:
+        return Verdict(
+            remark="each delegate is right on its own inputs, so the cause lies outside Arm's passes"
+        )
+    _, call, measure = max(wrong, key=lambda each: each[0])
+    return blame_passes(lambda: relower(call.delegate), call.inputs, measure) or Verdict(
+        remark="the graph is right after every pass; the cause lies in serializing it, "
+        "or in the reference model's arithmetic, such as a long sum in float32"
     )

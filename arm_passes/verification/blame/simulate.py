@@ -100,10 +100,13 @@ def _call_folded(snapshot: Snapshot, node: fx.Node, name: str, args: list, kwarg
     return result
 
 
-def trace(snapshot: Snapshot, inputs: Sequence[Any], values: dict[fx.Node, Any]) -> list[Any]:
+def trace(
+    snapshot: Snapshot, inputs: Sequence[Any], values: dict[fx.Node, Any], hook: Any = None
+) -> list[Any]:
     """The outputs of ``snapshot``. Each node's value goes into ``values``, which an error leaves part full.
 
-    Raises NotImplementedError for a graph that cannot be run here, though it may be right.
+    ``hook`` is as for an ``Interpreter``. Raises NotImplementedError for a graph that cannot be run here,
+    though it may be right.
     """
     given = dict(zip(snapshot.inputs, inputs, strict=True))
     dimensions = [
@@ -140,7 +143,8 @@ def trace(snapshot: Snapshot, inputs: Sequence[Any], values: dict[fx.Node, Any])
             if namespace == "tosa":
                 values[node] = _call_tosa(node, name, args, kwargs)
             else:
-                values[node] = _call_folded(snapshot, node, name, args, kwargs)
+                compute = functools.partial(_call_folded, snapshot, node, name, args, kwargs)
+                values[node] = hook(node, args, compute) if hook else compute()
     return [resolve(each) for each in snapshot.outputs]
 
 

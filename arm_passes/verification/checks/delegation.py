@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from arm_passes.lowering.records import CpuOperator
 from arm_passes.model.lower import Method
 from arm_passes.verification.report.data import Finding, Outcome
 from arm_passes.verification.report.text import count
@@ -11,7 +12,23 @@ def needs_buckets(why: str) -> Finding:
     return Finding("lower", f"{why}. To deploy static methods, give each size with --bucket")
 
 
-def check_delegation(methods: Sequence[Method], lacks_shapes: bool, allow_cpu: bool) -> Outcome:
+def _spellings(operator: str) -> set[str]:
+    parts = operator.split(".")
+    return {".".join(parts[start:end]) for start in (0, 1) for end in (2, 3)} | {operator}
+
+
+def not_allowed(operators: Sequence[CpuOperator], allowed: Sequence[str]) -> list[Finding]:
+    """``allowed`` has names such as ``sort``, ``aten.sort`` or ``aten.sort.default``."""
+    names = {each.removeprefix("torch.").removeprefix("ops.").replace("::", ".") for each in allowed}
+    others = dict.fromkeys(each.operator for each in operators if not names & _spellings(each.operator))
+    return [Finding("lower", f"--allow-cpu does not name {', '.join(others)}, left on the CPU")] * bool(
+        others
+    )
+
+
+def check_delegation(
+    methods: Sequence[Method], lacks_shapes: bool, allow_cpu: bool | Sequence[str]
+) -> Outcome:
     """``lacks_shapes`` is for a dynamic program on a target without the shape extension."""
     findings, empty = [], [method for method in methods if not method.delegates]
     partly = [method for method in methods if method.cpu_operators and method.shapes]
@@ -21,6 +38,8 @@ def check_delegation(methods: Sequence[Method], lacks_shapes: bool, allow_cpu: b
     elif empty:
         message = "nothing was delegated, so nothing can be verified"
         findings.append(Finding("lower", message, shapes=empty[0].shapes or None))
+    elif not isinstance(allow_cpu, bool):
+        findings += not_allowed([each for method in methods for each in method.cpu_operators], allow_cpu)
     elif partly and not allow_cpu:
         message = "a bucket is not fully delegated; --allow-cpu accepts the operators on the CPU"
         findings.append(Finding("lower", message, shapes=partly[0].shapes))

@@ -1,128 +1,88 @@
-"""The numerics stage: sweep the sizes, then shrink and blame the first failure."""
+"""The third link: runs the sizes, then shrinks and blames the first failure."""
 
 from collections.abc import Callable, Sequence
 
-from arm_passes.model.errors import UsageError, summarize
+from arm_passes.model.errors import UsageError
 from arm_passes.model.samples import Sample
 from arm_passes.model.sizes import Sizes
-from arm_passes.verification.blame.search import Verdict, blame_lowering, blame_passes
-from arm_passes.verification.checks.trials import Trials
-from arm_passes.verification.compare import STEPS, Tolerance
+from arm_passes.verification.blame.nodes import blame_on
+from arm_passes.verification.blame.search import Verdict, attempt, blame_lowering
+from arm_passes.verification.checks.trials import Run, Trials
 from arm_passes.verification.inputs.sizes import shrink
-from arm_passes.verification.inputs.values import make_sample
 from arm_passes.verification.report.data import Finding, Outcome, Trial
 from arm_passes.verification.report.text import count, format_error
-from arm_passes.verification.runners.base import method_for
+from arm_passes.verification.runners.integers import IntegerRunner, as_taken
+from arm_passes.verification.runners.reference import ReferenceRunner
 
 Progress = Callable[[str], None]
-_SUSPECT_STEPS = 2 * STEPS  # from float: the quantizer's passes are checked
-_POOR_STEPS = 25  # from float: a tenth of the int8 range
+Remake = Callable[[Sample, Sizes], Sequence[Sample]]
+"""Samples like one, at other sizes."""
 
 
-def _smallest_failure(trials: Trials, sample: Sample, trial: Trial, seed: int) -> tuple[Sample, Trial]:
-    model = trials.original or trials.reference
-    smallest = sample, trial
+def _smallest_failure(trials: Trials, run: Run, remake: Remake) -> Run:
+    smallest = run
 
     def fails(sizes: Sizes) -> bool:
         nonlocal smallest
-        candidate = make_sample(model, sizes, "shrunk", seed)
-        result = trials.trial(candidate)
-        if result.status == "failed" and candidate.volume <= smallest[0].volume:
-            smallest = candidate, result
-        return result.status == "failed"
+        runs = map(trials.run, remake(run.sample, sizes))
+        failed = next((each for each in runs if each.trial.status == "failed"), None)
+        smallest = failed if failed and failed.sample.volume <= smallest.sample.volume else smallest
+        return failed is not None
 
-    shrink(model.space, sample.sizes, fails)
+    shrink(trials.original.model.space, run.sample.sizes, fails)
     return smallest
 
 
-def _attempt(search: Callable[[], Verdict | None]) -> Verdict | None:
-    """A failure of the search must not hide the fault that was found."""
-    try:
-        return search()
-    except Exception as error:
-        return Verdict(remark=f"the search for the pass failed with {summarize(error)}")
-
-
-def _check_lowering(
-    progress: Progress, trials: Trials, failures: list[tuple[Sample, Trial]], seed: int, shrinking: bool
-) -> tuple[list[Finding], Sample]:
-    sample, trial = min(failures, key=lambda each: each[0].volume)
-    hung = "--timeout" in trial.message  # Each further run would take as long.
-    if shrinking and not hung:
+def _explain(trials: Trials, run: Run, remake: Remake | None, progress: Progress) -> tuple[Finding, Sample]:
+    verdict, runner = Verdict(), trials.runner
+    hung = "--timeout" in run.trial.message  # Each further run would take as long.
+    if remake and not hung:
         progress("looking for the smallest failing size")
-        sample, trial = _smallest_failure(trials, sample, trial, seed)
-    verdict = None
-    if not hung:
+        run = _smallest_failure(trials, run, remake)
+    calls = trials.calls(run.sample)
+    if isinstance(runner, IntegerRunner):
+        calls, runner = [as_taken(runner.manifest, each) for each in calls], runner.inner_runner
+    if isinstance(runner, ReferenceRunner) and not hung:
         progress("looking for the pass at fault")
-        verdict = _attempt(
-            lambda: blame_lowering(
-                trials.executor,
-                method_for(trials.executor.methods, sample).lowered,
-                sample.inputs,
-                trials.tolerance,
-            )
-        )
-    message = f"{trial.message}; {verdict.remark}" if verdict and verdict.remark else trial.message
-    return [Finding("numerics", message, verdict.blame if verdict else None, sample.shapes)], sample
-
-
-def _check_quantizer(
-    progress: Progress, trials: Trials, runs: list[tuple[Sample, Trial]], annotate: Callable[[], object]
-) -> tuple[list[Finding], Sample | None]:
-    """A quantizer's pass that bakes a size in leaves TOSA equal to the quantized model, but not to float."""
-    far = [(sample, trial) for sample, trial in runs if (trial.float_error or 0) > _SUSPECT_STEPS]
-    if not far or trials.original is None:
-        return [], None
-    original, tolerance = trials.original, Tolerance(steps=trials.tolerance.steps)
-    progress("checking the quantizer's passes")
-    worst = max(far, key=lambda each: each[1].float_error or 0)
-
-    def search(sample: Sample) -> Verdict | None:
-        return _attempt(lambda: blame_passes(annotate, sample.inputs, original(sample.inputs), tolerance))
-
-    verdict = search(worst[0])
-    if verdict and verdict.blame:
-        smallest = min(far, key=lambda each: each[0].volume)
-        if smallest is not worst and (other := search(smallest[0])) and other.blame:
-            worst, verdict = smallest, other
-        distance = format_error(worst[1].float_error, "steps")
-        message = f"the output is {distance} from the float model: a pass of the quantizer changes the result"
-        return [Finding("numerics", message, verdict.blame, worst[0].shapes)], worst[0]
-    if (worst[1].float_error or 0) > _POOR_STEPS:
-        distance = format_error(worst[1].float_error, "steps")
-        message = (
-            f"the output is up to {distance} from the float model; --calibration with real data may help"
-        )
-        return [Finding("numerics", message, fatal=False)], None
-    return [], None
+        verdict = attempt(lambda: blame_lowering(runner, calls, trials.judge.tolerance))
+    blame, stray = verdict.blame, run.judgement and run.judgement.stray
+    if blame is None and stray:
+        blame = blame_on("unknown", stray.node)
+    message = f"{run.trial.message}; {verdict.remark}" if verdict.remark else run.trial.message
+    return Finding("numerics", message, blame, run.sample.shapes), run.sample
 
 
 def check_numerics(
-    trials: Trials,
-    samples: Sequence[Sample],
-    annotate: Callable[[], object],
-    seed: int,
-    shrinking: bool,
-    progress: Progress,
+    groups: Sequence[tuple[Trials, Sequence[Sequence[Sample]]]], remake: Remake | None, progress: Progress
 ) -> tuple[list[Trial], Outcome]:
-    """``annotate`` runs the quantizer's passes on the float model again."""
-    runs = sorted(zip(samples, trials.run(samples, progress), strict=True), key=lambda each: each[0].volume)
-    results = [trial for _, trial in runs]
+    """Each group has the samples of each of its sizes. Without ``remake``, a failure is not shrunk."""
+    owners = {id(run): (trials, run) for trials, sizes in groups for run in trials.run_all(sizes, progress)}
+    runs, trials = (
+        sorted((run for _, run in owners.values()), key=lambda run: run.sample.volume),
+        groups[0][0],
+    )
+    results = [run.trial for run in runs]
     skipped = [trial for trial in results if trial.status == "skipped"]
     if len(skipped) == len(runs):
-        raise UsageError(f"{skipped[0].message}; give valid ones with --inputs")
-    warnings = [
-        Finding("numerics", f"{count(len(skipped), 'size')} skipped: {each.message}", fatal=False)
-        for each in skipped[:1]
-    ]
+        advice = (
+            "lower --jobs or --max-elements"
+            if "killed" in skipped[0].message
+            else "give valid ones with --inputs"
+        )
+        raise UsageError(f"{skipped[0].message}; {advice}")
+    warnings = [f"{count(len(skipped), 'size')} skipped: {each.message}" for each in skipped[:1]]
+    if any(run.has_nan for run in runs):
+        warnings.append(
+            "the model itself gives NaN, and those elements were not compared; --inputs takes valid ones"
+        )
+    findings = [Finding("numerics", each, fatal=False) for each in warnings]
     ran = count(len(runs) - len(skipped), "size")
-    if failures := [(sample, trial) for sample, trial in runs if trial.status == "failed"]:
-        faults, sample = _check_lowering(progress, trials, failures, seed, shrinking)
-        return results, Outcome("numerics", f"{len(failures)} of {ran} wrong", warnings + faults, sample)
-    faults, culprit = _check_quantizer(progress, trials, runs, annotate)
-    unit = "steps" if any(trials.tolerance.steps) else "absolute"
-    error = format_error(max(trial.error or 0 for trial in results), unit)
-    summary = f"{ran}, at most {error} from {'the quantized model' if unit == 'steps' else 'eager'}"
-    if floats := [trial.float_error for trial in results if trial.float_error is not None]:
+    if failures := [run for run in runs if run.trial.status == "failed"]:
+        fault, sample = _explain(*owners[id(failures[0])], remake, progress)
+        return results, Outcome("numerics", f"{len(failures)} of {ran} wrong", [*findings, fault], sample)
+    is_in_steps = any(trials.judge.tolerance.steps)
+    error = format_error(max(trial.error or 0 for trial in results), "steps" if is_in_steps else "absolute")
+    summary = f"{ran}, at most {error} from {'the quantized model' if trials.judge.is_quantized else 'eager'}"
+    if is_in_steps and (floats := [trial.float_error for trial in results if trial.float_error is not None]):
         summary += f" and {round(max(floats))} from float"
-    return results, Outcome("numerics", summary, warnings + faults, culprit)
+    return results, Outcome("numerics", summary, findings)

@@ -1,6 +1,7 @@
-"""Runs a lowered program beside its references, at many sizes at once."""
+"""Runs a program beside its reference, and judges each call."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -8,13 +9,15 @@ from dataclasses import dataclass
 import torch
 
 from arm_passes.model.errors import ExecutionError, UsageError, summarize
-from arm_passes.model.exported import Model
+from arm_passes.model.graphs import Result
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import format_shapes
-from arm_passes.verification.compare import Tolerance, compare
+from arm_passes.verification.checks.judge import Judge, Judgement
+from arm_passes.verification.inputs.variants import calls_of
 from arm_passes.verification.report.data import Trial
 from arm_passes.verification.runners.base import Runner
-from arm_passes.verification.runners.reference import ReferenceRunner
+from arm_passes.verification.runners.eager import EagerRunner
+from arm_passes.verification.runners.pool import KilledError
 
 
 @contextlib.contextmanager
@@ -29,48 +32,87 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
+class Run:
+    """A trial, with the sample that decided it."""
+
+    sample: Sample
+    trial: Trial
+    judgement: Judgement | None = None
+    has_nan: bool = False
+
+
+def _tensors(results: Sequence[Result]) -> list[torch.Tensor]:
+    return [each for result in results for each in result.outputs if torch.is_tensor(each) and each.numel()]
+
+
+@dataclass(frozen=True)
 class Trials:
-    """``reference`` is the model that was lowered, and ``original`` the float one if that was quantized."""
+    """``runner`` is judged against the ``judge``'s reference. ``original`` is the float model."""
 
     runner: Runner
-    executor: ReferenceRunner
-    reference: Model
-    original: Model | None
-    tolerance: Tolerance
+    judge: Judge
+    original: EagerRunner
+    jobs: int
 
-    def trial(self, sample: Sample) -> Trial:
+    def calls(self, sample: Sample) -> list[Sample]:
+        model = self.original.model
+        return calls_of(model, sample, bool(model.updates_state))
+
+    def run(self, sample: Sample) -> Run:
+        def ended(status: str, message: str) -> Run:
+            return Run(sample, Trial(sample.shapes, sample.why, status, message=message))  # type: ignore[arg-type]
+
+        calls, where = self.calls(sample), f", with {sample.style}" * bool(sample.style)
         try:
-            floats = self.original(sample.inputs) if self.original else None
-            expected = None if self.original else self.reference(sample.inputs)
+            floats = self.original.run_calls(calls)
         except Exception as error:
             message = f"the model itself does not run at {format_shapes(sample.shapes)}: {summarize(error)}"
             if sample.given:
                 raise UsageError(message) from error
-            return Trial(sample.shapes, sample.why, "skipped", message=message)
+            return ended("skipped", message)
+        values = _tensors(floats)
+        has_nan = any(each.isnan().any() for each in values)
+        if has_nan and (sample.style or all(each.isnan().all() for each in values)):
+            return ended("skipped", f"the model itself gives NaN at {format_shapes(sample.shapes)}")
         try:
-            expected = self.reference(sample.inputs) if expected is None else expected
-            actual = self.runner.run_sample(sample)
+            results = self.runner.run_calls(calls)
+        except KilledError as error:
+            return ended("skipped", f"at {format_shapes(sample.shapes)}, {error}")
         except Exception as error:
             place = "a delegate" if isinstance(error, ExecutionError) else "an operator on the CPU"
-            return Trial(sample.shapes, sample.why, "failed", message=f"{place} fails: {summarize(error)}")
-        difference = compare(actual, expected, self.tolerance)
-        float_error = None if floats is None else compare(actual, floats, self.tolerance).error
-        status = "failed" if difference.problem else "passed"
-        return Trial(sample.shapes, sample.why, status, difference.error, float_error, difference.problem)  # type: ignore[arg-type]
+            return ended("failed", f"{place} fails{where}: {summarize(error)}")
+        found = self.judge.judge(calls, results, floats)
+        message = found.problem and found.problem + where
+        status = "failed" if message else "passed"
+        trial = Trial(sample.shapes, sample.why, status, found.error, found.float_error, message)  # type: ignore[arg-type]
+        return Run(sample, trial, found, has_nan)
 
-    def run(
-        self, samples: Sequence[Sample], progress: Callable[[str], None] = lambda text: None
-    ) -> list[Trial]:
-        """A trial for each sample, in their order."""
-        with _one_torch_thread() if self.executor.jobs > 1 else contextlib.nullcontext():
-            threads = ThreadPoolExecutor(self.executor.jobs)
+    def run_size(self, samples: Sequence[Sample]) -> Run:
+        """One trial for a typical sample and its variants. Unless one fails, its errors are the first's."""
+        first = self.run(samples[0])
+        others = map(self.run, samples[1:]) if first.trial.status != "failed" else ()
+        for other in others:
+            if other.trial.status == "failed":
+                return other
+            if first.trial.status == "skipped" and other.trial.status == "passed":
+                first = dataclasses.replace(other, has_nan=True)
+        return first
+
+    def run_all(self, sizes: Sequence[Sequence[Sample]], progress: Callable[[str], None]) -> list[Run]:
+        """A trial for each size, the smallest first."""
+        with _one_torch_thread() if self.jobs > 1 else contextlib.nullcontext():
+            threads = ThreadPoolExecutor(self.jobs)
             try:
-                # Largest first, so that no worker is left with a long run at the end.
-                order = sorted(range(len(samples)), key=lambda index: -samples[index].volume)
-                futures = {index: threads.submit(self.trial, samples[index]) for index in order}
+                # The longest first, so that no worker is left with one at the end.
+                order = sorted(
+                    range(len(sizes)), key=lambda index: -sizes[index][0].volume * len(sizes[index])
+                )
+                futures = {index: threads.submit(self.run_size, sizes[index]) for index in order}
                 for done, future in enumerate(as_completed(futures.values()), 1):
                     future.result()
-                    progress(f"{done} of {len(samples)} sizes")
-                return [futures[index].result() for index in range(len(samples))]
+                    progress(f"{done} of {len(sizes)} sizes")
+                return sorted(
+                    (futures[index].result() for index in sorted(futures)), key=lambda run: run.sample.volume
+                )
             finally:
                 threads.shutdown(wait=False, cancel_futures=True)  # Closing the executor ends those that run.

@@ -14,7 +14,7 @@ import torch
 from torch.export import ExportedProgram
 
 from arm_passes.model.errors import UsageError, summarize
-from arm_passes.model.exported import Source
+from arm_passes.model.exported import Recipe, Source
 from arm_passes.model.files import check_file
 from arm_passes.upstream import tools
 
@@ -75,8 +75,11 @@ def _read_names(path: Path, names: dict[str, Any]) -> Source:
     model = names.get("ModelUnderTest")
     if model is None:
         raise UsageError(f"{path} does not define ModelUnderTest")
+    recipe = Recipe(
+        *map(names.get, ("ModelQuantizer", "ModelQuantizationConfig", "ModelCompileSpec", "ModelConverted"))
+    )
     if isinstance(model, ExportedProgram):
-        return Source(model)
+        return Source(model, recipe=recipe)
     if not isinstance(model, torch.nn.Module):
         found = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
         raise UsageError(f"{path}: ModelUnderTest must be an instance of torch.nn.Module, not {found}")
@@ -86,7 +89,7 @@ def _read_names(path: Path, names: dict[str, Any]) -> Source:
     if not isinstance(kwargs, dict):
         raise UsageError(f"{path}: ModelKwargs must be a dict, not a {type(kwargs).__name__}")
     args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
-    return Source(model, args, kwargs, names.get("ModelDynamicShapes"))
+    return Source(model, args, kwargs, names.get("ModelDynamicShapes"), recipe)
 
 
 @contextlib.contextmanager
@@ -122,5 +125,7 @@ def open_source(path: Path) -> Iterator[Source]:
         module.__file__ = str(real)
         _execute(path, module)
         source = _read_names(path, vars(module))
-        source.passes_from = real if inserted() else None
+        source.passes_from = (
+            real if inserted() or source.recipe.quantizes or source.recipe.compile_spec else None
+        )
         yield source

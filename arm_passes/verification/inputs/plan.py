@@ -4,16 +4,23 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from arm_passes.buckets.choice import covering
 from arm_passes.model.errors import UsageError
 from arm_passes.model.exported import Model
 from arm_passes.model.files import PathLike
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import Shapes, format_shapes
+from arm_passes.model.sizes import Sizes
 from arm_passes.verification.inputs.sample_files import read_samples
 from arm_passes.verification.inputs.sizes import choose_sizes
 from arm_passes.verification.inputs.values import check_limit, make_sample
+from arm_passes.verification.inputs.variants import branches_of, variants_of
 from arm_passes.verification.options import Options
+
+_MORE_TRIALS = 8
+_MOST_MEASURED = 32
 
 
 def _read_all(model: Model, paths: Iterable[PathLike]) -> list[Sample]:
@@ -64,15 +71,63 @@ def with_sizes(
     return samples
 
 
+def with_boundaries(
+    model: Model, samples: list[Sample], wanted: Sequence[Sizes], options: Options
+) -> list[Sample]:
+    """Sizes at which the graph changes course replace random ones. By default a few more may run."""
+    spare = [each for each in samples if each.why == "random"]
+    wanted = wanted[: len(spare) + _MORE_TRIALS * (options.trials == Options.trials)]
+    wanted = [each for each in wanted if model.space.elements(each) <= options.max_elements]
+    dropped = [each for each in spare if each.sizes not in wanted][
+        : sum(all(s.sizes != each for s in spare) for each in wanted)
+    ]
+    kept = [each for each in samples if not any(each is other for other in dropped)]
+    return with_sizes(model, kept, map(model.space.shapes, wanted), "boundary", options)
+
+
+def with_variants(
+    model: Model, samples: Sequence[Sample], depth: int, options: Options
+) -> list[list[Sample]]:
+    """Each sample with its variants. Faults in values seldom depend on the size, so two sizes get them.
+
+    ``depth`` is that of the ``cond``s whose branches can be forced.
+    """
+    example = _example(model).volume
+    made = sorted((each for each in samples if options.trials), key=lambda each: each.volume)
+    varied = [*made[:1], *sorted(made, key=lambda each: abs(each.volume - example))[:1]]
+    groups = [[each] for each in samples]
+    for group in groups:
+        group += (
+            variants_of(model, group[0], options.seed) if any(group[0] is each for each in varied) else []
+        )
+        group += branches_of(group[0], depth)
+    return groups
+
+
+def typical_samples(model: Model, options: Options, samples: Sequence[Sample]) -> list[Sample]:
+    """What the SQNR is measured on: the user's own data, if there is any."""
+    files = _read_all(model, options.input_files) or _read_all(model, options.calibration_files)
+    return [each for each in (files or samples)[:_MOST_MEASURED] if model.runs(each.inputs)]
+
+
 def calibration_inputs(
     model: Model, options: Options, samples: Sequence[Sample], buckets: Collection[Shapes]
 ) -> list[list[Any]]:
     """The user's samples, or else those that are run; at the size of each bucket."""
     given = _read_all(model, options.calibration_files)
     chosen = given or ([_example(model), *samples] if buckets else samples)
-    inputs = [each for each in covering(model, chosen, buckets) if model.runs(each)]
+    inputs = [each for each in covering(model, chosen, buckets) if _is_valid(model, each)]
     if not inputs or not all(model.runs(sample.inputs) for sample in given):
         raise UsageError(
-            "the model does not run on its calibration inputs; give valid ones with --calibration"
+            "the model does not run on its calibration inputs, or gives NaN; "
+            "give valid ones with --calibration"
         )
     return inputs
+
+
+def _is_valid(model: Model, inputs: Sequence[Any]) -> bool:
+    """No range can be found for a tensor that holds NaN."""
+    try:
+        return not any(each.isnan().any() for each in model(inputs) if torch.is_tensor(each))
+    except Exception:
+        return False

@@ -12,11 +12,19 @@ from arm_passes.model.shapes import format_shapes
 from arm_passes.model.sizes import Sizes
 
 
-def _resize(example: torch.Tensor, shape: tuple[int, ...], generator: torch.Generator) -> torch.Tensor:
+def is_mask(name: str, value: torch.Tensor) -> bool:
+    """Whether an input says which positions count, so that other magnitudes would make no sense."""
+    is_extreme = value.is_floating_point() and bool((value.abs() >= torch.finfo(value.dtype).max).any())
+    return ("mask" in name or is_extreme) and value.unique().numel() <= 2
+
+
+def _resize(
+    name: str, example: torch.Tensor, shape: tuple[int, ...], generator: torch.Generator
+) -> torch.Tensor:
     example = example.detach()
     if not example.numel():
         return example.new_zeros(shape)
-    if example.is_floating_point() and example.isfinite().all():
+    if example.is_floating_point() and example.isfinite().all() and not is_mask(name, example):
         low, high = example.min(), example.max()
         if low == high and example.numel() > 1:  # Constant inputs would hide most faults.
             return low + torch.rand(shape, generator=generator)
@@ -32,7 +40,7 @@ def make_sample(model: Model, sizes: Sizes, why: str, seed: int, *, given: bool 
     inputs: list[Any] = []
     for name, example in zip(model.space.names, model.example, strict=True):
         if torch.is_tensor(example):
-            inputs.append(laid_out_as(example, _resize(example, shapes[name], generator)))
+            inputs.append(laid_out_as(example, _resize(name, example, shapes[name], generator)))
         else:
             inputs.append(shapes[name][0] if name in shapes else example)
     return Sample(inputs, sizes, shapes, why, given)

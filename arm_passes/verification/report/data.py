@@ -12,6 +12,9 @@ from arm_passes.version import __version__
 
 STAGES = ("export", "quantize", "lower", "raw-symints", "guards", "round-trip", "to-executorch", "numerics")
 
+POOR = 20
+"""An SQNR in dB, at which the noise is a tenth of the signal."""
+
 Status = Literal["passed", "warning", "failed", "skipped"]
 
 
@@ -75,6 +78,25 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """A quantized layer's result: its SQNR in dB, and the ``cause`` of a poor range if one is seen."""
+
+    node: str
+    operator: str
+    source: str | None
+    sqnr: float
+    cause: str | None = None
+
+
+@dataclass(frozen=True)
+class Proof:
+    """Whether the sizes are proved for the whole range. ``reason`` says what was proved, or why not."""
+
+    proved: bool
+    reason: str
+
+
+@dataclass(frozen=True)
 class Outcome:
     """What a check returns. ``sample`` shows the fault, if one does."""
 
@@ -106,6 +128,9 @@ class ReportData:
     output: str | None = None
     reproducer: str | None = None
     error: str | None = None
+    proof: Proof | None = None
+    sqnr: list[float | None] = field(default_factory=list)
+    worst_layers: list[Layer] = field(default_factory=list)
 
     @property
     def faults(self) -> list[Finding]:

@@ -1,22 +1,22 @@
 """A folder that holds a fault, and that ``verify-arm FOLDER`` replays."""
 
+import contextlib
 import dataclasses
-import io
 import itertools
 import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from arm_passes.buckets.manifest import manifest_path
 from arm_passes.model.errors import UsageError
 from arm_passes.model.exported import Model
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import Shapes
 from arm_passes.verification.options import Options
-from arm_passes.verification.report.data import Outcome, ReportData, versions
+from arm_passes.verification.report.data import ReportData, versions
 
 VERSION = 1
 PROGRAM = "program.pt2"
@@ -28,7 +28,7 @@ _SETTINGS = {
     "stock": bool,
     "quantize": bool,
     "buckets": list,
-    "allow_cpu": bool,
+    "allow_cpu": (bool, list),
     "atol": (int, float, type(None)),
     "rtol": (int, float, type(None)),
     "timeout": (int, float),
@@ -36,29 +36,21 @@ _SETTINGS = {
 }
 
 
+_LATER_SETTINGS = ("memory_mode", "system_config", "max_scratch", "share_weights", "integer_io", "min_sqnr")
+_PTE = "program.pte"
+
+
 @dataclasses.dataclass
 class Evidence:
-    """What a reproducer is made of. Passes narrow a program's symbols, so each is saved before they run."""
+    """What a reproducer is made of: a float ``model``, a ``program`` to replay, and samples that fail.
 
-    programs: list[bytes] = dataclasses.field(default_factory=list)
-    replayed: int = 0
+    Passes narrow a program's symbols, so it is saved before they run.
+    """
+
+    model: Model
+    program: bytes
+    buckets: list[Shapes]
     samples: list[Sample] = dataclasses.field(default_factory=list)
-    buckets: dict[str, Shapes] = dataclasses.field(default_factory=dict)
-    model: Any = None
-
-    def keep(self, model: Model, is_replayed: bool = False) -> bytes:
-        """Saves the float model, or then the converted one."""
-        if model is not self.model:
-            torch.export.save(model.program, file := io.BytesIO())
-            self.programs.append(file.getvalue())
-        self.model, self.replayed = self.model or model, len(self.programs) - 1 if is_replayed else 0
-        return self.programs[-1]
-
-    def note(self, outcome: Outcome) -> Outcome:
-        self.samples += filter(None, [outcome.sample])
-        if any("quantizer" in each.message for each in outcome.findings):
-            self.replayed = 0
-        return outcome
 
 
 def _new_folder(parent: Path, name: str) -> Path:
@@ -82,6 +74,10 @@ def save_reproducer(
     try:
         (folder / PROGRAM).write_bytes(program)
         torch.save([tuple(sample.inputs) for sample in samples], folder / _INPUTS)
+        if options.pte is not None:
+            shutil.copyfile(options.pte, folder / _PTE)
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copyfile(manifest_path(options.pte), manifest_path(folder / _PTE))
         for finding in report.faults:
             if blame := finding.blame:
                 for moment, graph in (("before", blame.graph_before), ("after", blame.graph_after)):
@@ -91,7 +87,7 @@ def save_reproducer(
             "format": _FORMAT,
             "version": VERSION,
             "versions": versions(),
-            "options": {name: getattr(options, name) for name in _SETTINGS},
+            "options": {name: getattr(options, name) for name in (*_SETTINGS, *_LATER_SETTINGS)},
             "passes_from": passes_from and str(passes_from),
             "findings": report.to_dict()["findings"],
         }
@@ -117,6 +113,10 @@ def read_reproducer(folder: Path, options: Options) -> tuple[Options, Path | Non
         for name, kind in _SETTINGS.items():
             if not isinstance(settings[name], kind):  # type: ignore[arg-type]
                 raise TypeError(f"{name} is {settings[name]!r}")
+        settings |= {
+            name: manifest["options"][name] for name in _LATER_SETTINGS if name in manifest["options"]
+        }
+        settings |= {"pte": folder / _PTE} if (folder / _PTE).exists() else {}
         passes_from = Path(manifest["passes_from"]) if manifest["passes_from"] else None
     except UsageError:
         raise

@@ -1,12 +1,13 @@
 """A report as text for a person."""
 
+import os
 import shlex
 import textwrap
 from collections import Counter
 
 from arm_passes.buckets.manifest import Manifest, manifest_path
 from arm_passes.model.shapes import format_shapes
-from arm_passes.verification.report.data import Finding, ReportData, Trial
+from arm_passes.verification.report.data import POOR, Finding, ReportData, Trial
 
 _LABELS = {"passed": ("ok", 32), "warning": ("warn", 33), "failed": ("FAIL", 31), "skipped": ("-", 2)}
 _MOST_ROWS = 16
@@ -70,6 +71,42 @@ def _cost_rows(manifest: Manifest) -> list[list[str]]:
     return [list(row) for row in zip(methods, *cells, strict=True)]
 
 
+def _remarks(manifest: Manifest) -> list[str]:
+    remarks = [f"The runtime needs {each}." for each in manifest.requires]
+    if manifest.memory_mode:
+        remarks.insert(
+            0, f"For memory mode {manifest.memory_mode} and system config {manifest.system_config}."
+        )
+    if padding := manifest.padding:
+        remarks.append(
+            "Inputs can be padded up to a bucket."
+            if padding.unchanged
+            else f"Exact sizes only: {padding.reason}."
+        )
+    return remarks
+
+
+def _verdict(report: ReportData) -> str:
+    if not report.ok:
+        parts = [f"Not verified: {count(len(report.faults), 'fault')}."]
+    elif report.manifest:
+        parts = [f"Verified {count(len(report.manifest.buckets), 'bucket')}."]
+    else:
+        parts = [f"Verified at {count(sum(trial.status == 'passed' for trial in report.trials), 'size')}."]
+    if report.ok and (proof := report.proof):
+        parts.append(
+            "Sizes proved for the whole range."
+            if proof.proved
+            else f"Sizes sampled, not proved: {proof.reason}."
+        )
+    if figures := [each for each in report.sqnr if each is not None]:
+        where, remark = " at the worst output" * (len(figures) > 1), ", which is poor" * (min(figures) < POOR)
+        parts.append(f"SQNR {min(figures):.1f} dB{where}{remark}.")
+    elif report.sqnr:
+        parts.append("No float output has an SQNR.")
+    return " ".join(parts)
+
+
 def render(
     report: ReportData,
     *,
@@ -112,7 +149,18 @@ def render(
 
     if report.manifest:
         heading, *costs = (f"        {text}" for text in _aligned(_cost_rows(report.manifest), numbers=True))
-        lines += ["", paint(heading, 2), *costs]
+        lines += [
+            "",
+            paint(heading, 2),
+            *costs,
+            *(wrap(each, " " * 8, " " * 8) for each in _remarks(report.manifest)),
+        ]
+
+    if report.worst_layers:
+        lines += ["", "Layers that lose the most signal:"]
+        for layer in report.worst_layers:
+            lines.append(f"  {layer.sqnr:5.1f} dB  {layer.node} ({layer.operator})")
+            lines += [f"            {text}" for text in (layer.source, layer.cause) if text]
 
     if report.cpu_operators:
         lines += ["", "On the CPU:"]
@@ -124,7 +172,8 @@ def render(
 
     for finding in report.findings:
         heading = f"{'Fault' if finding.fatal else 'Warning'} in {finding.stage}:"
-        text = wrap(f"{heading} {finding.message}")
+        first, *rest = finding.message.splitlines() or [""]
+        text = "\n".join([wrap(f"{heading} {first}"), *(f"  {each}".rstrip() for each in rest)])
         lines += ["", text.replace(heading, paint(heading, 31 if finding.fatal else 33), 1)]
         lines += [f"  {line}" for line in describe(finding)]
         if verbose and finding.traceback:
@@ -134,14 +183,11 @@ def render(
         lines += ["", *(wrap(note, "Note: ") for note in report.notes)]
     lines.append("")
     if report.reproducer:
-        lines.append(f"Replay: {command} {shlex.quote(report.reproducer)}")
+        folder = (
+            os.path.join(".", report.reproducer) if report.reproducer.startswith("-") else report.reproducer
+        )
+        lines.append(f"Replay: {command} {shlex.quote(folder)}")
     if report.output:
         lines.append(f"Wrote {report.output} and {manifest_path(report.output)}")
-    if report.ok and report.manifest:
-        lines.append(paint(f"Verified {count(len(report.manifest.buckets), 'bucket')}.", 32))
-    elif report.ok:
-        sizes = count(sum(trial.status == "passed" for trial in report.trials), "size")
-        lines.append(paint(f"Verified at {sizes}.", 32))
-    else:
-        lines.append(paint(f"Not verified: {count(len(report.faults), 'fault')}.", 31))
+    lines.append(paint(_verdict(report), 32 if report.ok else 31))
     return "\n".join(lines)

@@ -1,15 +1,16 @@
-"""What the eager model, the reference model and VGF have in common."""
+"""What the eager model, the reference model, a stored program and VGF have in common."""
 
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
+from arm_passes.model.graphs import Result
 from arm_passes.model.lower import Method
 from arm_passes.model.samples import Sample
 
 
 class Runner(Protocol):
-    def run_sample(self, sample: Sample) -> list[Any]:
-        """The flat outputs for ``sample``."""
+    def run_calls(self, calls: Sequence[Sample]) -> list[Result]:
+        """Calls one new instance with each sample in turn. They are of one size."""
 
 
 def method_for(methods: Iterable[Method], sample: Sample) -> Method:

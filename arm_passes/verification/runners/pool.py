@@ -23,18 +23,26 @@ _SCRIPT = Path(__file__).with_name("worker.py")
 _INSTALL = "install it with: pip install tosa-tools"
 
 
-def find_infer_shapes() -> str:
-    """The path of ``infer_shapes``, which tosa-tools installs off PATH, in a place that varies."""
+class KilledError(ExecutionError):
+    """The system ended a worker, as it does when memory runs out. That says nothing of the graph."""
+
+
+def find_tool(name: str) -> str:
+    """The path of a program that tosa-tools installs off PATH, in a place that varies."""
     if util.find_spec("tosa_reference_model") is None:
         raise UsageError(f"the TOSA reference model is missing; {_INSTALL}")
     with contextlib.suppress(metadata.PackageNotFoundError):
-        for place in ("tosa_tools/bin/infer_shapes", "bin/infer_shapes"):
-            path = str(metadata.distribution("tosa-tools").locate_file(place))
+        for place in ("tosa_tools/bin", "bin"):
+            path = str(metadata.distribution("tosa-tools").locate_file(f"{place}/{name}"))
             if os.access(path, os.X_OK):
                 return path
-    if found := shutil.which("infer_shapes"):
+    if found := shutil.which(name):
         return found
-    raise UsageError(f"infer_shapes is missing; {_INSTALL}")
+    raise UsageError(f"{name} is missing; {_INSTALL}")
+
+
+def find_infer_shapes() -> str:
+    return find_tool("infer_shapes")
 
 
 class Worker:
@@ -71,6 +79,8 @@ class Worker:
             self._process.stdin.flush()
             reply = pickle.load(self._process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)  # For its own status, not that of our signal.
             self.close()
             if self._timed_out:
                 raise ExecutionError(f"{self._name} gave no answer in {timeout:g} s (--timeout)") from None
@@ -84,6 +94,8 @@ class Worker:
         finally:
             watchdog.cancel()
         if isinstance(reply, str):
+            if reply.endswith(("SIGKILL", f"signal {signal.SIGKILL.value}", "MemoryError", "bad_alloc")):
+                raise KilledError(f"the system killed {self._name}, most likely for lack of memory")
             raise ExecutionError(reply + self._complaint())
         return reply
 
@@ -155,8 +167,11 @@ class WorkerPool:
         With ``inner``, the quantized tensors inside the graph follow its outputs.
         """
         slot = self._idle.get()
+        request = tosa, arrays, dtypes, level, inner, self._tool
         try:
-            return self._worker(slot).call((tosa, arrays, dtypes, level, inner, self._tool), self._timeout)
+            with contextlib.suppress(KilledError):  # Others may have held the memory.
+                return self._worker(slot).call(request, self._timeout)
+            return self._worker(slot).call(request, self._timeout)
         finally:
             self._idle.put(slot)
 

@@ -1,8 +1,8 @@
 """Runs a lowered program: CPU operators eagerly, delegates on the TOSA reference model."""
 
-import functools
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,34 +10,37 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from arm_passes.model.errors import ExecutionError
-from arm_passes.model.graphs import State, call_with_control_flow, graph_inputs, new_state, user_outputs
+from arm_passes.model.exported import cloned
+from arm_passes.model.graphs import (
+    Result,
+    State,
+    dtype_name,
+    graph_inputs,
+    is_quantize,
+    result_of,
+    user_outputs,
+)
 from arm_passes.model.lower import Method
 from arm_passes.model.samples import Sample
+from arm_passes.model.sizes import user_placeholders
 from arm_passes.upstream.exir import memory_order
 from arm_passes.verification.runners.base import method_for
+from arm_passes.verification.runners.eager import Interpreter
 from arm_passes.verification.runners.pool import WorkerPool
 
 _BITS = {1: torch.uint8, 2: torch.uint16}
 
-DelegateHook = Callable[[Any, Sequence[torch.Tensor], list[torch.Tensor] | None], None]
+
+class DelegateCall(NamedTuple):
+    """``outputs`` is None if the delegate could not run."""
+
+    delegate: Any
+    inputs: Sequence[torch.Tensor]
+    outputs: list[torch.Tensor] | None
+    inner: list[torch.Tensor]
 
 
-class _Interpreter(fx.Interpreter):
-    def __init__(self, module: fx.GraphModule, run_delegate: Callable[..., list[torch.Tensor]]) -> None:
-        super().__init__(module)
-        self.extra_traceback = False
-        self._run_delegate = run_delegate
-
-    def get_attr(self, target: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        value = super().get_attr(target, args, kwargs)
-        if isinstance(value, fx.GraphModule):  # A branch or a body, which may hold delegates too.
-            return lambda *operands: _Interpreter(value, self._run_delegate).run(*operands)
-        return value
-
-    def call_function(self, target: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        if getattr(target, "__name__", "") == "executorch_call_delegate":
-            return self._run_delegate(args[0], args[1:])
-        return call_with_control_flow(target, args, kwargs)
+DelegateHook = Callable[[DelegateCall], None]
 
 
 def _to_array(tensor: torch.Tensor, example: torch.Tensor) -> np.ndarray:
@@ -60,6 +63,11 @@ def _to_tensor(array: np.ndarray, example: torch.Tensor) -> torch.Tensor:
     return tensor.permute([order.index(dim) for dim in range(len(order))])
 
 
+def _declared(program: ExportedProgram) -> tuple[list[Any], list[Any]]:
+    returned = user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
+    return [node.meta["val"] for node in user_placeholders(program)], [node.meta["val"] for node in returned]
+
+
 class Executor:
     """Runs lowered programs, from any number of threads, on ``jobs`` worker processes.
 
@@ -71,7 +79,7 @@ class Executor:
         self, jobs: int = 1, timeout: float = 60, tosa_of: Callable[[Any], bytes] | None = None
     ) -> None:
         self.jobs = jobs
-        self._tosa_of = tosa_of
+        self.tosa_of = tosa_of
         self._pool = WorkerPool(jobs, timeout)
 
     def __enter__(self) -> Self:
@@ -88,77 +96,91 @@ class Executor:
         self,
         program: ExportedProgram,
         inputs: Sequence[Any],
-        on_delegate: DelegateHook | None = None,
         state: State | None = None,
         inner: list[torch.Tensor] | None = None,
     ) -> list[torch.Tensor]:
         """The flat user outputs of a lowered edge ``program`` for its flat user ``inputs``.
 
-        ``on_delegate`` is told each delegate, its inputs, and its outputs or None if it could not run.
-        ``state`` carries the updated buffers from call to call. ``inner`` gets each quantized tensor that a
-        delegate takes or computes.
+        ``state`` carries the updated buffers from call to call. ``inner`` gets each quantized tensor.
         """
-        interpreter = _Interpreter(program.graph_module, functools.partial(self._call, on_delegate, inner))
-        with torch.no_grad():
-            outputs = interpreter.run(*graph_inputs(program, inputs, state))
+        result = self.call(program, inputs, state or {}, None, inner)
         if state is not None:
-            state.update(new_state(program, outputs))
-        return user_outputs(program, outputs)
+            state.update(result.state or {})
+        return result.outputs
 
-    def _call(
+    def call(
         self,
-        hook: DelegateHook | None,
-        inner: list[torch.Tensor] | None,
-        delegate: Any,
+        program: ExportedProgram,
         inputs: Sequence[Any],
-    ) -> list[torch.Tensor]:
-        outputs = None
-        try:
-            outputs = self.run_delegate(delegate, inputs, inner)
-            return outputs
-        finally:
-            if hook:
-                hook(delegate, inputs, outputs)
+        state: State,
+        on_delegate: DelegateHook | None = None,
+        inner: list[torch.Tensor] | None = None,
+        forced: Sequence[bool] = (),
+    ) -> Result:
+        def hook(node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
+            if getattr(node.target, "__name__", "") != "executorch_call_delegate":
+                value = compute()
+                if inner is not None and is_quantize(node):
+                    inner.append(value)
+                return value
+            outputs, known = None, len(inner or ())
+            try:
+                outputs = self.run_delegate(args[0], args[1:], *_declared(args[0].original_module), inner)
+                return outputs
+            finally:
+                if on_delegate:
+                    on_delegate(DelegateCall(args[0], args[1:], outputs, (inner or [])[known:]))
+
+        outputs = Interpreter(program.graph_module, hook, forced).run_flat(
+            *graph_inputs(program, inputs, state)
+        )
+        return dataclasses.replace(result_of(program, outputs), inner=inner)
 
     def tosa(self, delegate: Any) -> bytes:
         """The TOSA flatbuffer of a ``LoweredBackendModule``."""
         if delegate.backend_id == "TOSABackend":
             return bytes(delegate.processed_bytes)
-        if self._tosa_of is None:
+        if self.tosa_of is None:
             raise ExecutionError(f"a delegate of {delegate.backend_id} holds no TOSA")
-        return self._tosa_of(delegate)
+        return self.tosa_of(delegate)
 
     def run_delegate(
-        self, delegate: Any, inputs: Sequence[Any], inner: list[torch.Tensor] | None = None
+        self,
+        delegate: Any,
+        inputs: Sequence[Any],
+        declared: Sequence[torch.Tensor],
+        returned: Sequence[torch.Tensor],
+        inner: list[torch.Tensor] | None = None,
     ) -> list[torch.Tensor]:
-        """The outputs of one ``LoweredBackendModule``."""
+        """The outputs of one delegate. ``declared`` and ``returned`` give its types and layouts."""
         if not all(isinstance(each, torch.Tensor) for each in inputs):
             raise ExecutionError("a size crosses the delegate's boundary; TOSA takes tensors only")
-        program = delegate.original_module
-        names = program.graph_signature.user_inputs
-        declared = [node for node in program.graph.find_nodes(op="placeholder") if node.name in names]
-        arrays = [_to_array(each, node.meta["val"]) for each, node in zip(inputs, declared, strict=True)]
-        dtypes = [str(each.dtype).removeprefix("torch.") for each in inputs]
+        arrays = [_to_array(*pair) for pair in zip(inputs, declared, strict=True)]
+        dtypes = [dtype_name(each.dtype) for each in inputs]
         specs = {spec.key: bytes(spec.value) for spec in delegate.compile_specs}
         level = "EIGHTK" if b"+8k" in specs.get("tosa_spec", b"").lower() else "NONE"
         results = self._pool.run(self.tosa(delegate), arrays, dtypes, level, inner is not None)
-        returned = user_outputs(program, program.graph.output_node().args[0])
         if inner is not None:
             inner += [*inputs, *(torch.from_numpy(each.copy()) for each in results)]
             del results[len(returned) :]
         if len(results) != len(returned):
             raise ExecutionError(f"the TOSA graph returns {len(results)} tensors, not {len(returned)}")
-        return [_to_tensor(each, node.meta["val"]) for each, node in zip(results, returned, strict=True)]
+        return [_to_tensor(*pair) for pair in zip(results, returned, strict=True)]
 
 
-class ReferenceRunner(Executor):
-    """Runs the method that takes a sample."""
+class ReferenceRunner:
+    """Runs the one of ``methods`` that takes a sample. With ``inner``, results have their inner tensors."""
 
-    def load(self, methods: Sequence[Method]) -> None:
-        self.methods = methods
-        self._tosa_of = {
-            key: each.tosa for method in methods for key, each in method.delegates.items()
-        }.__getitem__
+    def __init__(self, executor: Executor, methods: Sequence[Method], inner: bool) -> None:
+        self._executor, self._methods, self._inner = executor, methods, inner
+        executor.tosa_of = {key: c.tosa for each in methods for key, c in each.delegates.items()}.__getitem__
 
-    def run_sample(self, sample: Sample) -> list[Any]:
-        return self.run(method_for(self.methods, sample).lowered, sample.inputs)
+    def run_calls(self, calls: Sequence[Sample], on_delegate: DelegateHook | None = None) -> list[Result]:
+        results: list[Result] = []
+        for each in calls:
+            program, state = method_for(self._methods, each).lowered, (results and results[-1].state) or {}
+            inner: list[torch.Tensor] | None = [] if self._inner else None
+            results.append(
+                self._executor.call(program, cloned(each.inputs), state, on_delegate, inner, each.forced)
+            )
+        return results

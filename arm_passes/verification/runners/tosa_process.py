@@ -1,5 +1,6 @@
 """Resolves and runs TOSA, in a worker process. Imports no torch."""
 
+import functools
 import json
 import subprocess
 from pathlib import Path
@@ -44,11 +45,12 @@ def _check(signature: Signature, arrays: list[np.ndarray], dtypes: list[str]) ->
             raise ValueError(f"TOSA input {name} has shape {shape}, but is given {list(array.shape)}")
 
 
-def _resolve(tosa: bytes, shapes: dict[str, list[int]], tool: str, folder: Path) -> bytes:
-    model, case, resolved = (folder / name for name in ("model.tosa", "case.json", "resolved_model.tosa"))
+@functools.lru_cache(maxsize=1)  # The calls of one trial are of one size.
+def _resolve(tosa: bytes, shapes: tuple[tuple[str, tuple[int, ...]], ...], tool: str) -> bytes:
+    model, case, resolved = (Path.cwd() / name for name in ("model.tosa", "case.json", "resolved_model.tosa"))
     resolved.unlink(missing_ok=True)
     model.write_bytes(tosa)
-    case.write_text(json.dumps({"tosa_file": str(model), "shapes": shapes}))
+    case.write_text(json.dumps({"tosa_file": str(model), "shapes": dict(shapes)}))
     status = subprocess.run([tool, str(case)], stdin=subprocess.DEVNULL, check=False).returncode
     if status < 0:
         raise ValueError(f"infer_shapes was killed by signal {-status}")
@@ -69,8 +71,8 @@ def answer(tosa: bytes, arrays: list, dtypes: list[str], level: str, inner: bool
     signature = _signature(tosa)
     _check(signature, arrays, dtypes)
     if any(size < 0 for _, _, shape in signature for size in shape):
-        shapes = {name: list(array.shape) for (name, _, _), array in zip(signature, arrays, strict=True)}
-        tosa = _resolve(tosa, shapes, tool, Path.cwd())
+        shapes = tuple((name, array.shape) for (name, _, _), array in zip(signature, arrays, strict=True))
+        tosa = _resolve(tosa, shapes, tool)
     if inner:
         tosa = _with_quantized_tensors(tosa)
     outputs, status = tosa_reference_model.run(

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from arm_passes.model.errors import ExecutionError, UsageError
-from arm_passes.model.lower import Method
+from arm_passes.model.graphs import Result
 from arm_passes.model.samples import Sample
+from arm_passes.model.shapes import Shapes
 from arm_passes.upstream.tools import install_command
-from arm_passes.verification.runners.base import method_for
 from arm_passes.verification.runners.pool import Worker
 
 PREFIX_VARIABLE = "ARM_PASSES_VULKAN_PREFIX"
@@ -109,17 +109,16 @@ class VgfRuntime:
                 raise UsageError(f"cannot run VGF: {error}{advice}") from error
             self._checked = True
 
-    def load(self, pte: bytes, methods: Sequence[Method] = ()) -> None:
-        self._methods = methods
+    def load(self, pte: bytes, methods: dict[str, Shapes] | None = None) -> None:
+        self._methods = methods or {}
         self._pte.write_bytes(pte)
 
-    def run(self, method: str, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs of a method of the loaded program, for flat ``inputs``."""
+    def run(self, method: str, *calls: Sequence[Any]) -> list[list[Any]]:
+        """The outputs of one instance of a method of the loaded program, for the flat inputs of each call."""
         with self._calls:
             self.check()
-            return self._worker.call((str(self._pte), method, list(inputs)), self._timeout)
+            return self._worker.call((str(self._pte), method, list(map(list, calls))), self._timeout)
 
-    def run_sample(self, sample: Sample) -> list[Any]:
-        method = method_for(self._methods, sample)
-        # The runtime returns updated inputs too, ahead of the model's own outputs.
-        return self.run(method.name, sample.inputs)[-len(method.lowered.graph_signature.user_outputs) :]
+    def run_calls(self, calls: Sequence[Sample]) -> list[Result]:
+        method = next(name for name, shapes in self._methods.items() if shapes == calls[0].shapes)
+        return [Result(outputs) for outputs in self.run(method, *(each.inputs for each in calls))]

@@ -1,0 +1,90 @@
+"""Lowers the static method of each bucket."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import torch
+from torch.export import ExportedProgram
+
+from arm_passes.buckets.ports import with_integer_ports
+from arm_passes.buckets.specialize import specialized
+from arm_passes.model.errors import UsageError
+from arm_passes.model.exported import Model
+from arm_passes.model.lower import EDGE_CONFIG, Method, lower
+from arm_passes.model.samples import resized
+from arm_passes.model.shapes import Shapes
+from arm_passes.model.target import Target
+from arm_passes.passes.channel_groups import SplitOutputChannelsPass
+from arm_passes.symbolic.ranges import added_guards, shape_env_of
+from arm_passes.upstream import exir, hardware
+from arm_passes.upstream.release import UnsupportedReleaseError
+
+
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    """How the methods go into one ``.pte``; see docs/buckets.md."""
+
+    share_weights: bool = False
+    integer_io: bool = False
+    share_state: bool = False
+
+
+class BucketLowering:
+    """Most of a lowering's time goes to decomposing, so a dynamic ``model`` is decomposed once for all.
+
+    A bucket that does not lower whole that way is exported on its own, as a static model would be.
+    """
+
+    def __init__(self, model: Model, target: Target, packing: Packing, count: int) -> None:
+        if hardware.writes_data_files(target.compile_spec):
+            raise UsageError("buckets make one .pte and share weights in it; drop external_block_placements")
+        if packing.share_weights and target.family == "EthosU" and hardware.CAN_SHARE_WEIGHTS and count > 1:
+            target = dataclasses.replace(target, last_passes=(SplitOutputChannelsPass,))
+        self._model, self._target, self._packing = model, target, packing
+        self._is_worthwhile = count > 1 and bool(model.space.ranges)
+        self._unavoidable = 0
+
+    def _with_ports(self, program: ExportedProgram) -> ExportedProgram:
+        return with_integer_ports(program) if self._packing.integer_io else program
+
+    def _export(self, shapes: Shapes) -> ExportedProgram:
+        """Exporting the dynamic model again turns each size that it reads into this bucket's constant."""
+        model = self._model
+        arguments = model.arguments(resized(model, model.example, shapes))
+        return self._with_ports(torch.export.export(model.program.module(check_guards=False), *arguments))
+
+    @functools.cached_property
+    def _decomposed(self) -> ExportedProgram | None:
+        partitioner, shape_env = self._target.partitioner(), shape_env_of(self._model.program.graph_module)
+        partitioner.is_for_buckets = True
+        with _unless_it_fails():
+            program = exir.to_edge_for(partitioner, self._model.program, EDGE_CONFIG)
+            return None if added_guards(shape_env) else program
+        return None
+
+    def method(self, name: str, shapes: Shapes) -> Method:
+        quick = None
+        if self._is_worthwhile and self._decomposed is not None:
+            with _unless_it_fails():
+                quick = lower(
+                    self._with_ports(specialized(self._decomposed, shapes)), self._target, name, shapes
+                )
+        if quick and len(quick.cpu_operators) <= self._unavoidable:
+            return dataclasses.replace(quick, export=functools.partial(self._export, shapes))
+        method = lower(self._export(shapes), self._target, name, shapes)
+        self._unavoidable = len(method.cpu_operators)
+        self._is_worthwhile &= quick is None or len(quick.cpu_operators) <= self._unavoidable
+        return method
+
+
+@contextlib.contextmanager
+def _unless_it_fails() -> Iterator[None]:
+    """If the cause is the model's, the bucket's own export meets it again and reports it."""
+    try:
+        yield
+    except (UnsupportedReleaseError, UsageError, MemoryError):
+        raise
+    except Exception:
+        return

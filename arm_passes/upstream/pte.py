@@ -1,0 +1,127 @@
+"""Writes a ``.pte``, and reads one back."""
+
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from arm_passes.upstream.arm import take
+from arm_passes.upstream.flatbuffer import read_blocks
+from arm_passes.upstream.tools import register_quantized_operators
+
+_deserialize = take("exir._serialize._program", "deserialize_pte_binary")
+_torch_dtype = take("exir.tensor", "get_scalar_type")
+
+
+def serialize(methods: dict[str, ExportedProgram], share_state: bool = False) -> Any:
+    """One ``ExecutorchProgramManager`` from programs that were lowered apart. It rewrites them in place.
+
+    Left to itself, exir drops the initial value of a buffer that a method updates.
+    """
+    register_quantized_operators()
+    signatures = [each.graph_signature for each in methods.values()]
+    state = [
+        n
+        for s in signatures
+        for n, name in s.inputs_to_buffers.items()
+        if name in s.buffers_to_mutate.values()
+    ]
+    config = take("exir", "ExecutorchBackendConfig")()
+    if state:
+        config.passes = [take("exir.passes.init_mutable_pass", "InitializedMutableBufferPass")(state)]
+        config.emit_mutable_buffer_names = True
+        config.memory_planning_pass = take("exir.passes", "MemoryPlanningPass")(
+            share_mutable_buffers=share_state
+        )
+    manager = take("exir", "EdgeProgramManager")(
+        methods, compile_config=take("exir", "EdgeCompileConfig")(_check_ir_validity=False)
+    )
+    with torch.no_grad():  # Otherwise exir refuses to write a buffer that depends on a weight.
+        return manager.to_executorch(config)
+
+
+@dataclass(frozen=True)
+class StoredDelegate:
+    backend_id: str
+    processed_bytes: bytes
+    compile_specs: list[Any]
+
+
+class StoredMethod:
+    """One ``ExecutionPlan``, with the data that it refers to. Values go by their index in it."""
+
+    def __init__(self, plan: Any, file: Any) -> None:
+        self.plan, self._file, self.values = plan, file, [each.val for each in plan.values]
+        data = file.program.backend_delegate_data
+        self.delegates = [
+            StoredDelegate(each.id, bytes(data[each.processed.index].data), each.compile_specs)
+            for each in plan.delegates
+        ]
+        named = file.named_data
+        entries = named.pte_data.items() if named else ()
+        self.named_data = {key: bytes(named.buffers[entry.buffer_index]) for key, entry in entries}
+        self.instructions = [each.instr_args for chain in plan.chains for each in chain.instructions]
+
+    dtype = staticmethod(_torch_dtype)
+
+    @staticmethod
+    def input_count(delegate: StoredDelegate) -> int:
+        """How many of a TOSA delegate's arguments are inputs; the plan does not say."""
+        return len(read_blocks(delegate.processed_bytes)[0].inputs)
+
+    def is_tensor(self, index: int) -> bool:
+        return hasattr(self.values[index], "dim_order")
+
+    def declared(self, index: int) -> torch.Tensor:
+        """A tensor without data, at its largest size."""
+        value = self.values[index]
+        dtype = _torch_dtype(value.scalar_type)
+        return torch.empty_permuted(value.sizes, list(value.dim_order), dtype=dtype, device="meta")
+
+    def is_dynamic(self, index: int) -> bool:
+        return bool(self.values[index].shape_dynamism)
+
+    def stored(self, index: int) -> torch.Tensor | None:
+        """A constant, or a buffer's initial value; None if the file has no data for this value."""
+        if not self.is_tensor(index) or not (value := self.values[index]).data_buffer_idx:
+            return None
+        buffers = self._file.mutable_data if value.allocation_info else self._file.program.constant_buffer
+        like = self.declared(index)
+        data = buffers[value.data_buffer_idx].storage[: math.prod(like.shape) * like.element_size()]
+        flat = (
+            torch.frombuffer(bytearray(data), dtype=like.dtype) if data else torch.empty(0, dtype=like.dtype)
+        )
+        return flat.as_strided(like.shape, like.stride())
+
+    @property
+    def state(self) -> dict[str, int]:
+        """The buffers that the method updates, if the file has their names."""
+        named = ((getattr(each, "extra_tensor_info", None), index) for index, each in enumerate(self.values))
+        return {
+            info.fully_qualified_name: index
+            for info, index in named
+            if info and info.fully_qualified_name and self.values[index].allocation_info
+        }
+
+
+def read_methods(pte: bytes) -> dict[str, StoredMethod]:
+    file = _deserialize(pte)
+    return {plan.name: StoredMethod(plan, file) for plan in file.program.execution_plan}
+
+
+def bundled(pte: bytes, cases: dict[str, list[tuple[list[Any], list[Any]]]]) -> bytes:
+    """A ``.bpte``: the program, with inputs and their expected outputs for each method."""
+    suite, case = (
+        take("devtools.bundled_program.config", name) for name in ("MethodTestSuite", "MethodTestCase")
+    )
+    suites = [suite(name, [case(*each) for each in pairs]) for name, pairs in cases.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "program.pte")).write_bytes(pte)
+        program = take("devtools", "BundledProgram")(None, suites, str(path))
+        return take("devtools.bundled_program.serialize", "serialize_from_bundled_program_to_flatbuffer")(
+            program
+        )

@@ -1,0 +1,162 @@
+"""Values that the example never reaches: other signs, scales, tokens and masks, and each side of a branch."""
+
+import dataclasses
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx
+
+from arm_passes.model.exported import Model
+from arm_passes.model.graphs import all_nodes, operator_name
+from arm_passes.model.samples import Sample, laid_out_as
+from arm_passes.model.sizes import user_placeholders
+from arm_passes.upstream.torch_private import pytree
+from arm_passes.verification.inputs.values import is_mask
+
+IN_RANGE = ("", "other tokens and masks", "negated values")
+"""The styles whose values are no larger than the example's."""
+
+_CALLS = 3
+_LARGE = 8
+_THRESHOLDS = {"clamp", "clamp_max", "clamp_min", "clip", "ge", "gt", "hardtanh", "le", "lt", "threshold"}
+_WRITES = ("index_put", "index_copy", "scatter")
+
+
+def _name(node: fx.Node) -> str:
+    return operator_name(node).removeprefix("aten.").partition(".")[0]
+
+
+def _tables(placeholder: fx.Node) -> list[tuple[int, bool]]:
+    """The size of each table that an input indexes, and whether it is written."""
+    found, waiting, seen = [], [placeholder], set()
+    while waiting:
+        index = waiting.pop()
+        for user in (each for each in index.users if each not in seen):
+            seen.add(user)
+            name, value = _name(user), user.meta.get("val")
+            if (
+                name.startswith(("embedding", "index", "gather", "scatter", "take"))
+                and user.args[0] is not index
+            ):
+                where: Any = user.args[1]
+                axis = where if isinstance(where, int) else 0
+                axis = where.index(index) if isinstance(where, (list, tuple)) and index in where else axis
+                size = user.all_input_nodes[0].meta["val"].shape[axis]
+                found += [(size, name.startswith(_WRITES))] * isinstance(size, int)
+            elif torch.is_tensor(value) and value.dtype in (torch.int32, torch.int64):
+                waiting.append(user)
+    return found
+
+
+def _other_integers(node: fx.Node, value: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    tables = _tables(node) if value.dtype != torch.bool else []
+    if tables:
+        size = min(size for size, _ in tables)
+        if (
+            any(is_written for _, is_written in tables) and value.numel() <= size
+        ):  # Twice to one place is undefined.
+            return torch.randperm(size, generator=generator)[: value.numel()].reshape(value.shape)
+        drawn = torch.randint(size, value.shape, generator=generator)
+        drawn.view(-1)[0], drawn.view(-1)[-1] = 0, size - 1
+        return drawn
+    if not value.dim() or (value.is_floating_point() and not set(value.unique().tolist()) <= {0, 1}):
+        return value
+    if value.dtype == torch.bool or is_mask(node.name, value) or set(value.unique().tolist()) <= {0, 1}:
+        # The first position stays, so that no row is masked whole.
+        flipped = torch.rand(value.shape, generator=generator) < 0.4
+        flipped[..., 0] = False
+        return value.bool() ^ flipped
+    low, high = int(value.min()), int(value.max())
+    return torch.randint(
+        low, min(2 * abs(high) + 2, torch.iinfo(value.dtype).max), value.shape, generator=generator
+    )
+
+
+def _largest_threshold(model: Model) -> float:
+    nodes = (each for each in all_nodes(model.program.graph_module) if _name(each).rstrip("_") in _THRESHOLDS)
+    numbers = pytree.tree_leaves([(each.args, dict(each.kwargs)) for each in nodes])
+    return max(
+        (abs(each) for each in numbers if isinstance(each, (int, float)) and abs(each) < 1e6), default=0
+    )
+
+
+def _is_data(name: str, value: Any) -> bool:
+    return (
+        torch.is_tensor(value)
+        and value.is_floating_point()
+        and value.numel() > 0
+        and not is_mask(name, value)
+    )
+
+
+def _styles(model: Model, sample: Sample, generator: torch.Generator) -> Iterator[tuple[str, list[Any]]]:
+    nodes = user_placeholders(model.program)
+    data = [_is_data(node.name, value) for node, value in zip(nodes, sample.inputs, strict=True)]
+    for _ in range(2):
+        yield (
+            IN_RANGE[1],
+            [
+                _other_integers(node, each, generator)
+                if torch.is_tensor(each) and each.numel() and not is_data
+                else each
+                for node, each, is_data in zip(nodes, sample.inputs, data, strict=True)
+            ],
+        )
+    sizes = [float(each.abs().max()) for each, is_data in zip(sample.inputs, data, strict=True) if is_data]
+    far = 4 * _largest_threshold(model) / (max(sizes, default=0) or 1)
+    scales = {
+        IN_RANGE[2]: -1.0,
+        "large values": _LARGE,
+        "large negated values": -_LARGE,
+        "small values": 1 / 64,
+    }
+    scales |= (
+        {"values past its thresholds": far, "negated values past its thresholds": -far}
+        if far > _LARGE
+        else {}
+    )
+    for style, scale in scales.items():
+        yield (
+            style,
+            [each * scale if is_data else each for each, is_data in zip(sample.inputs, data, strict=True)],
+        )
+
+
+def variants_of(model: Model, sample: Sample, seed: int) -> list[Sample]:
+    """Samples of the same size. The model need not accept them."""
+    found = [sample]
+    for style, values in _styles(model, sample, torch.Generator().manual_seed(seed % 2**63)):
+        pairs = zip(sample.inputs, values, strict=True)
+        inputs = [old if old is new else laid_out_as(old, new) for old, new in pairs]
+        if any(map(operator.is_not, inputs, sample.inputs)):
+            found.append(dataclasses.replace(sample, inputs=inputs, style=style, given=False))
+    return found[1:]
+
+
+def cond_depth(module: fx.GraphModule) -> int:
+    conds = module.graph.find_nodes(op="call_function", target=torch.ops.higher_order.cond)
+    branches: Iterator[Any] = (module.get_submodule(each.target) for cond in conds for each in cond.args[1:3])
+    return max((1 + cond_depth(each) for each in branches), default=0)
+
+
+def branches_of(sample: Sample, depth: int) -> list[Sample]:
+    """``sample`` down each path of ``cond``s nested ``depth`` deep, whatever their predicates say."""
+    paths = itertools.product((True, False), repeat=min(depth, 3)) if depth else ()
+    style = "a branch taken by force"
+    return [dataclasses.replace(sample, style=style, given=False, forced=each) for each in paths]
+
+
+def calls_of(model: Model, sample: Sample, has_state: bool) -> list[Sample]:
+    """The calls on one instance. They follow from ``sample`` alone, so that a reproducer needs no more."""
+
+    def later(turn: int) -> list[Any]:
+        named = zip(model.space.names, sample.inputs, strict=True)
+        return [laid_out_as(each, each.roll(turn)) if _is_data(name, each) else each for name, each in named]
+
+    return [
+        sample,
+        *(dataclasses.replace(sample, inputs=later(turn)) for turn in range(1, _CALLS * has_state)),
+    ]

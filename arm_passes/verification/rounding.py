@@ -1,0 +1,63 @@
+"""How far float rounding alone can move a model's results.
+
+A sum that cancels, or an argmax between near ties, differs far more than its size suggests once the order of
+the additions changes. So the model is run with each inexact operator's result moved by a few roundings.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from arm_passes.model.graphs import operator_name
+from arm_passes.upstream.torch_private import pytree
+from arm_passes.verification.compare import distance
+from arm_passes.verification.runners.eager import Hook
+
+_FLOAT32, _HALF = 16, 0.5  # in units of the type's epsilon
+_MARGIN = 8
+# Each of these takes a difference from 1 on the way, so a result near 0 is as coarse as one near 1.
+_THROUGH_ONE = {"acos", "acosh", "asin", "asinh", "atanh", "celu", "elu", "erfc", "expm1", "gelu", "log1p"}
+_THROUGH_ONE |= {"log_sigmoid", "log_softmax", "logit", "mish", "selu", "sinh", "softplus"}
+_SUMS = ("conv", "linear", "matmul", "mm", "sum", "mean", "dot")
+
+
+def _shaking(seed: int, sign: int) -> Hook:
+    generator = torch.Generator().manual_seed(seed)
+
+    def shake(value: Any, name: str, args: Sequence[Any]) -> Any:
+        if not torch.is_tensor(value) or not value.is_floating_point() or not value.numel():
+            return value
+        some, size = value.flatten()[:: value.numel() // 256 + 1], value.float().abs().nan_to_num(0, 0)
+        given = [
+            each.flatten() for each in pytree.tree_leaves(args) if getattr(each, "dtype", 0) == value.dtype
+        ]
+        if (some == some.round()).all() or (given and torch.isin(some, torch.cat(given)).all()):
+            return value  # Exact: whole numbers, or values that were only moved.
+        if name.rstrip("_") in _THROUGH_ONE:
+            size = size + 1 / _FLOAT32
+        elif any(word in name for word in _SUMS):
+            size = size + size.mean()
+        roundings = (_HALF if value.element_size() == 2 else _FLOAT32) * torch.finfo(value.dtype).eps
+        moved = value + sign * roundings * size * torch.randn(value.shape, generator=generator)
+        return (value if name.endswith("_") else torch.empty_like(value)).copy_(moved)
+
+    def hook(node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        name = operator_name(node).removeprefix("aten.").partition(".")[0]
+        return shake(compute(), name, () if name.endswith("_") and name != "copy_" else args)
+
+    return hook
+
+
+def rounding_slack(run: Callable[[Hook], Sequence[Any]], expected: Sequence[Any]) -> list[Any]:
+    """For each of the ``expected`` values, which ``run`` computes under a hook: what to allow besides."""
+    runs = [run(_shaking(seed, sign)) for seed in range(2) for sign in (1, -1)]
+    slack: list[Any] = []
+    for due, *shaken in zip(expected, *runs, strict=True):
+        if not torch.is_tensor(due) or not due.numel() or any(each.shape != due.shape for each in shaken):
+            slack.append(0)
+            continue
+        moved = torch.stack([distance(each, due).nan_to_num(0, 0) for each in shaken]).amax(0)
+        slack.append(_MARGIN * (moved + moved.median()) if due.is_floating_point() else moved * 2.0**62)
+    return slack

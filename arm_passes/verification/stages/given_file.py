@@ -1,0 +1,202 @@
+"""``--pte``: checks a file that exists, in place of lowering."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from arm_passes.buckets.errors import ManifestError
+from arm_passes.buckets.manifest import Manifest, manifest_path
+from arm_passes.buckets.parts import Part
+from arm_passes.lowering.records import CpuOperator
+from arm_passes.model.errors import UsageError, summarize
+from arm_passes.model.exported import Model, Recipe
+from arm_passes.model.files import check_file
+from arm_passes.model.quantize import is_quantized
+from arm_passes.model.samples import Sample
+from arm_passes.model.shapes import Shapes
+from arm_passes.upstream.flatbuffer import read_blocks
+from arm_passes.upstream.pte import StoredMethod, read_methods
+from arm_passes.upstream.tools import stock_class
+from arm_passes.verification.checks.conformance import check_conformance
+from arm_passes.verification.checks.delegation import not_allowed
+from arm_passes.verification.inputs.plan import with_variants
+from arm_passes.verification.options import Options
+from arm_passes.verification.report.data import Finding, Outcome, Proof
+from arm_passes.verification.report.reproducer import Evidence
+from arm_passes.verification.report.stage_log import StageLog
+from arm_passes.verification.report.text import count
+from arm_passes.verification.runners.integers import in_float
+from arm_passes.verification.runners.reference import Executor
+from arm_passes.verification.runners.stored import StoredRunner
+from arm_passes.verification.runners.vgf import VgfRuntime
+from arm_passes.verification.stages.running import run_trials, trials_of
+
+_NO_OPERATORS = ("executorch_prim::", "quantized_decomposed::", "aten::sym_", "aten::copy_")
+_ROUGH = (
+    "the file was quantized otherwise than this run's model, so it was only compared with the float model, "
+    "by its SQNR; give the model that you converted as ModelConverted to check each operator"
+)
+
+
+@dataclass(frozen=True)
+class GivenFile:
+    pte: bytes
+    methods: dict[str, StoredMethod]
+    manifest: Manifest | None
+
+    @property
+    def is_vgf(self) -> bool:
+        return any(
+            each.backend_id == "VgfBackend" for method in self.methods.values() for each in method.delegates
+        )
+
+    @property
+    def target(self) -> str:
+        """The TOSA specification of its delegates."""
+        specs = (
+            spec
+            for method in self.methods.values()
+            for each in method.delegates
+            for spec in each.compile_specs
+        )
+        return next((bytes(each.value).decode() for each in specs if each.key == "tosa_spec"), Options.target)
+
+    @property
+    def is_quantized(self) -> bool:
+        kernels = (each.name for method in self.methods.values() for each in method.plan.operators)
+        graphs = (
+            d.processed_bytes
+            for m in self.methods.values()
+            for d in m.delegates
+            if d.backend_id == "TOSABackend"
+        )
+        return (
+            any(each.startswith("quantized_decomposed") for each in kernels)
+            or bool(self.manifest and any(each.quantization for each in self.manifest.inputs))
+            or any(
+                each.name in ("RESCALE", "TABLE")
+                for tosa in graphs
+                for each in read_blocks(tosa)[0].operators
+            )
+        )
+
+    def shapes(self, model: Model) -> dict[str, Shapes]:
+        """By method; none for one that is dynamic."""
+        found = {}
+        for name, method in self.methods.items():
+            slots = [each for each in method.plan.inputs if method.is_tensor(each)]
+            tensors = [
+                each
+                for each, value in zip(model.space.names, model.example, strict=True)
+                if torch.is_tensor(value)
+            ]
+            if len(method.plan.inputs) != len(model.example) or len(slots) != len(tensors):
+                raise UsageError(
+                    f"the file's {name} takes other inputs than the model: {', '.join(model.space.names)}"
+                )
+            fixed = {
+                key: tuple(method.declared(slot).shape) for key, slot in zip(tensors, slots, strict=True)
+            }
+            found[name] = {} if any(map(method.is_dynamic, slots)) else fixed
+        return found
+
+    def fixed_shapes(self, model: Model) -> list[Shapes]:
+        shapes = list(self.shapes(model).values())
+        return shapes if all(shapes) else []
+
+
+def open_given_file(path: Path) -> GivenFile:
+    if check_file(path)[4:6] != b"ET":
+        raise UsageError(f"{path} is no .pte file")
+    pte = path.read_bytes()
+    try:
+        methods = {name: each for name, each in read_methods(pte).items() if each.plan.inputs}
+    except Exception as error:
+        raise UsageError(f"{path} is truncated or damaged: {summarize(error, 80)}") from error
+    backends = {each.backend_id for method in methods.values() for each in method.delegates}
+    if not backends or not backends <= {"TOSABackend", "VgfBackend"}:
+        held = f"delegates for {', '.join(sorted(backends))}" if backends else "no delegate"
+        raise UsageError(
+            f"{path} holds {held}; only TOSA and VGF can be run here. For Ethos-U, write it with --output"
+        )
+    try:
+        return GivenFile(pte, methods, Manifest.load(path) if manifest_path(path).exists() else None)
+    except ManifestError as error:
+        raise UsageError(str(error)) from error
+
+
+def _inspect(given: GivenFile, options: Options, log: StageLog) -> None:
+    report, delegates = log.report, [each for method in given.methods.values() for each in method.delegates]
+    kernels = [each for method in given.methods.values() for each in method.plan.operators]
+    names = (
+        f"{each.name.replace('::', '.')}.{each.overload}"
+        for each in kernels
+        if not each.name.startswith(_NO_OPERATORS)
+    )
+    report.cpu_operators = [CpuOperator(each, each, "the file runs it on the CPU") for each in names]
+    graphs = [each.processed_bytes for each in delegates if each.backend_id == "TOSABackend"]
+    report.delegates = len(delegates)
+    report.delegated_operators = sum(
+        bool(op.inputs) for tosa in graphs for op in read_blocks(tosa)[0].operators
+    )
+    findings = check_conformance(
+        graphs, stock_class("TOSA", "CompileSpec")(given.target).tosa_spec, options.timeout
+    )
+    findings += (
+        [] if isinstance(options.allow_cpu, bool) else not_allowed(report.cpu_operators, options.allow_cpu)
+    )
+    summary = f"{count(len(delegates), 'delegate')} in {count(len(given.methods), 'method')} of {options.pte}"
+    log.record(Outcome("lower", summary, findings))
+
+
+def check_given_file(
+    given: GivenFile,
+    part: Part,
+    recipe: Recipe,
+    options: Options,
+    samples: Sequence[Sample],
+    executor: Executor,
+    vgf: VgfRuntime | None,
+    log: StageLog,
+    evidence: Sequence[Evidence],
+) -> None:
+    """Unless the user gives the converted model too, a quantized file has scales that we cannot know."""
+    with log.running("lower"):
+        _inspect(given, options, log)
+    shapes = given.shapes(part.original)
+    stored = StoredRunner(executor, given.methods, shapes)
+    if vgf:
+        vgf.load(given.pte, shapes)
+    is_rough = part.converted is not part.original and recipe.converted is None
+    is_rough |= bool(vgf) and is_quantized(part.converted.program)
+    trials = trials_of(part, in_float(vgf or stored, given.manifest), options, executor.jobs, is_rough)
+    sizes = [[each] for each in samples] if is_rough else with_variants(part.original, samples, 0, options)
+    with log.running("numerics"):
+        run_trials([(trials, sizes)], options, options.trials > 0 and not all(shapes.values()), log, evidence)
+    if trials.judge.rough_figures:
+        log.report.sqnr, log.report.worst_layers = trials.judge.rough_sqnr(), []
+        findings = [Finding("numerics", _ROUGH, fatal=False)]
+        if (
+            options.min_sqnr is not None
+            and min(filter(None, log.report.sqnr), default=math.inf) < options.min_sqnr
+        ):
+            findings.append(Finding("numerics", f"the file's SQNR is below --min-sqnr {options.min_sqnr:g}"))
+        log.record(Outcome("numerics", "", findings))
+    message = "the file has no initial value for a buffer that it updates; it was run from zeros"
+    log.record(
+        Outcome(
+            "to-executorch",
+            f"{len(given.pte):,} bytes",
+            [Finding("to-executorch", message, fatal=False)] * stored.lacks_state,
+        )
+    )
+    if part.original.space.ranges:
+        why = (
+            "the file holds fixed sizes"
+            if all(shapes.values())
+            else "a .pte does not say how its sizes are related"
+        )
+        log.report.proof = Proof(False, why)

@@ -1,0 +1,176 @@
+"""Runs a quantized model in step with its TOSA, so that each operator is judged on the TOSA's own inputs.
+
+TOSA and PyTorch round differently, and a later operator can turn one step into many. Here each quantized
+tensor is replaced by its counterpart in the TOSA, if there is one within an operator's own rounding. Rounding
+then cannot add up, while a wrong operator has no counterpart. Counterparts are found by value, so this relies
+on nothing that a pass says of itself.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name
+
+_OWN_ROUNDING = 2  # steps: a multiplier and a shift may each round
+_BIAS = 0.4  # steps, on average. Rounding down instead of to the nearest gives 0.5.
+_ENOUGH = 100  # distinct values, for an average to mean something
+
+
+def _layouts(candidate: torch.Tensor, shape: Sequence[int]) -> Iterator[torch.Tensor]:
+    """``candidate`` in ``shape``, for each order in which TOSA may have stored the axes."""
+    sizes = [size for size in shape if size != 1]
+    for order in itertools.permutations(range(len(sizes))):
+        stored = candidate.reshape([sizes[axis] for axis in order])
+        yield stored.permute([order.index(axis) for axis in range(len(sizes))])
+
+
+def _profile(tensor: torch.Tensor) -> torch.Tensor:
+    """Quantiles, which no layout changes."""
+    lowest = torch.iinfo(tensor.dtype).min
+    counts = (tensor.flatten().int() - lowest).bincount().cumsum(0)
+    ranks = torch.linspace(1, tensor.numel(), min(tensor.numel(), 65), dtype=torch.float64).round().long()
+    return torch.searchsorted(counts, ranks) + lowest
+
+
+@dataclass
+class _Candidate:
+    values: torch.Tensor
+    profile: torch.Tensor
+    is_claimed: bool = False
+
+
+@dataclass(frozen=True)
+class Stray:
+    """An operator whose inputs are the TOSA's, and whose result is not."""
+
+    node: fx.Node
+    problem: str
+
+
+class InStep:
+    """A hook for the interpreter of a quantized graph, given the ``inner`` tensors of its TOSA.
+
+    Arm's static pipeline keeps chains of additions in int32. With ``fused``, a tensor that the TOSA lacks is
+    neither rounded nor clipped here either.
+    """
+
+    def __init__(self, inner: Iterable[torch.Tensor], fused: bool = False) -> None:
+        self._fused = fused
+        self._candidates: dict[Any, list[_Candidate]] = defaultdict(list)
+        for each in inner:
+            if each.dtype in (torch.int8, torch.uint8, torch.int16) and each.numel():
+                self._candidates[each.dtype, each.numel()].append(_Candidate(each, _profile(each)))
+        self._varying: set[fx.Node] = set()
+        self._adrift: set[fx.Node] = set()
+        self._absent: list[tuple[fx.Node, torch.Tensor]] = []
+        self._biased: list[Stray] = []
+
+    @property
+    def stray(self) -> Stray | None:
+        """A tensor may be absent because it was fused away. Then no unexplained one is in its place."""
+        for node, expected in self._absent:
+            alike = self._candidates[expected.dtype, expected.numel()]
+            known = [each.profile for each in alike if each.is_claimed]
+            if any(not any(torch.equal(each.profile, profile) for profile in known) for each in alike):
+                return Stray(node, f"is more than {_OWN_ROUNDING} steps off, on the TOSA's own inputs")
+        return next(iter(self._biased), None)
+
+    def _counterpart(self, expected: torch.Tensor, exact: torch.Tensor) -> torch.Tensor | None:
+        profile, wide = _profile(expected), expected.squeeze().int()
+        alike = self._candidates[expected.dtype, expected.numel()]
+        near = [each for each in alike if (profile - each.profile).abs().max() <= _OWN_ROUNDING]
+        corner = (slice(0, 8),) * wide.dim()
+        found = []
+        for each in near:
+            for layout in _layouts(each.values, expected.shape):
+                if (layout[corner] - wide[corner]).abs().max() <= _OWN_ROUNDING:
+                    distance = (layout - wide).abs()
+                    found += [(int(distance.sum()), layout, each)] * bool(distance.max() <= _OWN_ROUNDING)
+                    if found and not found[-1][0]:
+                        break
+        # The TOSA may hold it in an order that is no transpose of ours. Rounding keeps the ranks.
+        for each in () if found else near:
+            ranked = torch.empty(expected.numel(), dtype=expected.dtype)
+            ranked[exact.flatten().argsort()] = each.values.flatten().sort().values
+            distance = (ranked - wide.flatten()).abs()
+            found += [(int(distance.sum()), ranked, each)] * bool(distance.max() <= 1)
+        if not found:
+            return None
+        _, values, candidate = min(found, key=lambda each: each[0])
+        candidate.is_claimed = True
+        return torch.empty_like(expected).copy_(values.reshape(expected.shape))
+
+    def _check_bias(
+        self, node: fx.Node, actual: torch.Tensor, exact: torch.Tensor, limits: Sequence[int]
+    ) -> None:
+        telling = (exact > limits[0] + 1) & (exact < limits[1] - 1) & ((exact % 1 - 0.5).abs() > 0.01)
+        exact, actual = exact[telling][:4096], actual[telling][:4096]
+        distinct, which = exact.unique(return_inverse=True)
+        errors = torch.zeros_like(distinct).scatter_(0, which, actual - exact)
+        if len(errors) >= _ENOUGH and abs(bias := float(errors.mean())) > _BIAS:
+            self._biased.append(Stray(node, f"is {bias:+.1f} steps off on average, on the TOSA's own inputs"))
+
+    def __call__(self, node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        sources = node.all_input_nodes
+        if any(each in self._varying or each.op == "placeholder" for each in sources):
+            self._varying.add(node)
+        if not self._adrift.isdisjoint(sources):
+            self._adrift.add(node)
+        if is_dequantize(node) and args[0].is_floating_point():
+            return (args[0] - args[2]) * args[1]
+        expected = compute()
+        if not (is_quantize(node) and "per_tensor" in operator_name(node) and expected.numel()):
+            return expected
+        if expected.dtype not in (torch.int8, torch.uint8, torch.int16):
+            return expected
+        exact = args[0].float() / args[1] + args[2]
+        operator, was_in_step = sources[0], node not in self._adrift and node in self._varying
+        if (actual := self._counterpart(expected, exact)) is not None:
+            self._adrift.discard(node)
+            if was_in_step and expected.element_size() == 1:
+                self._check_bias(operator, actual, exact, args[3:5])
+            return actual
+        if not _computes(operator):
+            return expected
+        self._absent += [(operator, expected)] * was_in_step
+        if self._fused and all(map(is_dequantize, node.users)):
+            return exact
+        self._adrift.add(node)
+        return expected
+
+
+def _computes(node: fx.Node) -> bool:
+    """False for an operator that only moves quantized values, which TOSA may do elsewhere or not at all."""
+    operands = [each for each in node.all_input_nodes if torch.is_tensor(each.meta.get("val"))]
+    parameters = {
+        each.args[1:3] for each in (*operands, *node.users) if is_quantize(each) or is_dequantize(each)
+    }
+    name = operator_name(node).removeprefix("aten.").partition(".")[0].removesuffix("_copy")
+    return (
+        not (name in _MOVERS and len(parameters) <= 1)
+        and node.op == "call_function"
+        and not is_dequantize(node)
+    )
+
+
+_MOVERS = {"alias", "cat", "chunk", "clone", "contiguous", "detach", "dropout", "expand", "flatten", "flip"}
+_MOVERS |= {
+    "getitem",
+    "narrow",
+    "pad",
+    "permute",
+    "repeat",
+    "reshape",
+    "select",
+    "slice",
+    "squeeze",
+    "stack",
+    "t",
+}
+_MOVERS |= {"constant_pad_nd", "to", "transpose", "unflatten", "unsqueeze", "view", "_unsafe_view"}
