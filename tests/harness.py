@@ -160,12 +160,13 @@ def assert_matches(executor, lowering, program, module, inputs, state=None, in_s
 
 
 def lower_checked(program, target, classes=arm_passes):
-    """Lowers, and asserts that no guard was added."""
+    """Lowers, and asserts that no delegate rests on an added guard."""
     shape_env = shape_env_of(program.graph_module)
     declare_ranges(shape_env, program.range_constraints)
     guards = len(shape_env.guards)
     lowering = lower(program, target, classes)
-    assert added_guards(shape_env, guards) == []
+    # One of torch's own decompositions may add one. Then nothing may be delegated.
+    assert not (added := added_guards(shape_env, guards)) or not lowering.delegates, added
     return lowering
 
 

@@ -55,6 +55,11 @@ def operator_name(node: fx.Node) -> str:
     return str(operator) if schema_of(operator) else getattr(node.target, "__name__", str(node.target))
 
 
+def short_name(node: fx.Node) -> str:
+    """As in ``convolution``."""
+    return operator_name(node).removeprefix("aten.").partition(".")[0]
+
+
 def is_quantize(node: fx.Node) -> bool:
     return operator_name(node).startswith("quantized_decomposed.quantize_")
 

@@ -18,7 +18,7 @@ from arm_passes.passes.value_ranges import ValueRanges
 from arm_passes.passes.wide import is_computable
 from arm_passes.symbolic.canonical import touches_dynamic
 from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, bounds
-from arm_passes.upstream.arm import current_spec, edge, tosa
+from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, current_spec, edge, tosa
 
 
 def gathered(build: Builder, x: Node, axis: int, index: Node) -> Node:
@@ -90,6 +90,8 @@ class DecomposeDynamicIndexPass(Rewrite):
         if not self.is_taken(node):
             return None
         x, indices = first_input(node), _indices(node)
+        dequantize = x if x.target == DEQUANTIZE else None
+        x = first_input(x) if dequantize else x  # Arm would not carry the scale through the views.
         shape, first = shape_of(x), min(indices)
         if max(indices) - first >= len(indices):  # Where the indexed axes are apart, torch puts them first.
             x, first = build.permute(x, [*indices, *(a for a in range(len(shape)) if a not in indices)]), 0
@@ -100,6 +102,13 @@ class DecomposeDynamicIndexPass(Rewrite):
             flat = build(edge.add.Tensor, build(edge.mul.Scalar, flat, shape[axis]), index) if flat else index
         moved, last = shape_of(x), first + len(indices)
         x = build.view(x, [*moved[:first], math.prod(moved[first:last]), *moved[last:]])
-        return build.view(
-            gathered(build, x, first, build.view(flat, [math.prod(shape_of(flat))])), shape_of(node)
-        )
+        rows = gathered(build, x, first, build.view(flat, [math.prod(shape_of(flat))]))
+        result = build.view(rows, shape_of(node))
+        if dequantize is None:
+            return result
+        for user in [
+            each for each in node.users if each.target == QUANTIZE and each.args[1:] == dequantize.args[1:]
+        ]:
+            user.replace_all_uses_with(result)
+            user.graph.erase_node(user)
+        return build(DEQUANTIZE, result, *dequantize.args[1:], **dequantize.kwargs)

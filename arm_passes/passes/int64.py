@@ -30,6 +30,7 @@ from arm_passes.passes.value_ranges import CASTS, FILLS, MOVES, PICKS, ValueRang
 from arm_passes.passes.writes import state_of
 from arm_passes.symbolic.ranges import LARGEST_SIZE
 from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream.arm import DEQUANTIZE
 
 _INDICES = {"embedding": "indices", "index": "indices", "index_put": "indices"}
 _INDICES |= {"gather": "index", "index_copy": "index", "index_select": "index"}
@@ -124,6 +125,32 @@ class _Narrowing:
         return True
 
 
+def _through_int32(module: GraphModule) -> bool:
+    """TOSA's ARGMAX gives int32, and Arm takes one only if each of its readers casts it to that."""
+    calls = [
+        each
+        for each in module.graph.nodes
+        if operator_of(each) == "argmax" and operands(each)["dim"] is not None
+    ]
+    quantized = [each for each in calls if first_input(each).target == DEQUANTIZE]
+    for node in quantized:  # The integers have the same order.
+        node.update_arg(0, first_input(first_input(node)))
+    found = [
+        node
+        for node in calls
+        if not all(operator_of(user) in CASTS and dtype_of(user) == torch.int32 for user in node.users)
+    ]
+    for node in found:
+        with tracing(module) as fake_mode:
+            build, readers = Builder(node.next, fake_mode, dialect_of(module)), list(node.users)
+            build.meta = node.meta
+            wide = build.cast(build.cast(node, torch.int32), torch.int64)
+        for reader in readers:
+            reader.replace_input_with(node, wide)
+    module.recompile()
+    return bool(found or quantized)
+
+
 class NarrowInt64Pass(Rewrite):
     """Computes in int32 what is proved to be the same in int32. For ATen and edge graphs."""
 
@@ -136,6 +163,7 @@ class NarrowInt64Pass(Rewrite):
     def call(self, graph_module: GraphModule) -> PassResult:
         modified = False
         for module in graph_modules(graph_module):
+            modified |= any(map(_is_wide, module.graph.nodes)) and _through_int32(module)
             nodes = list(module.graph.nodes)
             readers = [each for each in nodes if any(map(_is_wide, each.all_input_nodes))]
             if not readers:

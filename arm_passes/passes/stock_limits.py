@@ -1,20 +1,26 @@
 """The operators that only stock's passes lower, and the uses of them that those get wrong or cannot do."""
 
+import math
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from arm_passes.passes.rewrite import (
     Declined,
     Rewrite,
     dtype_of,
+    first_input,
     is_quantized,
     operands,
+    operator_of,
     same_shape,
     shape_of,
 )
+from arm_passes.passes.value_ranges import FILLS, MOVES
 from arm_passes.symbolic.canonical import touches_dynamic
-from arm_passes.upstream.arm import edge
+from arm_passes.symbolic.ranges import bounds
+from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge
 from arm_passes.upstream.older_releases import WHY_NO_CONVERTING_COPY
 
 
@@ -30,7 +36,24 @@ def _topk(node: Node) -> str | None:
     return "Arm's lowering needs a fixed number of rows and columns" if touches_dynamic(node) else None
 
 
+def _index_put(node: Node) -> str | None:
+    """Filling with one value is well defined in torch even where an index comes twice."""
+    _, indices, values, accumulates = operands(node).values()
+    while operator_of(values) in MOVES or values.target in (QUANTIZE, DEQUANTIZE):
+        values = first_input(values)
+    is_fill = operator_of(values) in FILLS or not shape_of(values)
+    several = any(
+        each and dtype_of(each) != torch.bool and bounds(math.prod(shape_of(each)))[1] > 1 for each in indices
+    )
+    return (
+        "an index may come twice, which TOSA's SCATTER forbids"
+        if is_fill and several and not accumulates
+        else None
+    )
+
+
 _REASONS = {
+    edge.index_put.default: _index_put,
     edge.copy.default: _copy,
     edge.topk.default: _topk,
 }

@@ -18,8 +18,8 @@ from arm_passes.upstream.torch_private import pytree
 _DATA = ("self", "other", "tensors", "exponent", "min", "max")
 
 
-def _is_wide(node: Node) -> bool:
-    values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+def is_wide(node: Node) -> bool:
+    values = pytree.tree_leaves(node.meta.get("val"))
     return any(
         torch.is_tensor(each) and (each.is_complex() or each.dtype == torch.float64) for each in values
     )
@@ -36,7 +36,7 @@ def _is_mixed(node: Node) -> bool:
 def unquantizable(graph_module: GraphModule, infinities_replaced: bool) -> set[Node]:
     """The operators that must stay in their own dtype."""
     nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
-    found = {node for node in nodes if _is_wide(node) or _is_mixed(node)}
+    found = {node for node in nodes if any(map(is_wide, (node, *node.all_input_nodes))) or _is_mixed(node)}
     found |= carriers_of_infinity(graph_module, infinities_replaced)
     return {node for node in found if node.op == "call_function"}
 

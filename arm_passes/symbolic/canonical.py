@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from arm_passes.symbolic.emit import NoProducerError, materialize_symints
 from arm_passes.symbolic.sources import SYMBOLIC
-from arm_passes.upstream.torch_private import is_symbolic
+from arm_passes.upstream.torch_private import is_symbolic, pytree
 
 
 def is_size_node(node: Any) -> bool:
@@ -70,3 +70,26 @@ def reroot_sizes(graph: Graph) -> bool:
                 changed = True
     erase_dead_sizes(graph)
     return changed or count != len(graph.nodes)
+
+
+def settle_fixed_sizes(graph: Graph) -> bool:
+    """A size that export has fixed is still a SymInt, which a pass may take for one that varies.
+
+    Makes each a plain int, and returns whether there were any. Call this in the graph's fake mode.
+    """
+
+    def plain(size: Any) -> Any:
+        return size if is_dynamic(size) else int(size)
+
+    def settled(value: torch.Tensor) -> torch.Tensor:
+        if not any(isinstance(size, torch.SymInt) and not is_dynamic(size) for size in value.shape):
+            return value
+        changed.append(value)
+        return value.new_empty_strided([*map(plain, value.shape)], [*map(plain, value.stride())])
+
+    changed: list[torch.Tensor] = []
+    for node in (each for each in graph.nodes if "val" in each.meta):
+        node.meta["val"] = pytree.tree_map_only(torch.Tensor, settled, node.meta["val"])
+    if changed:
+        reroot_sizes(graph)
+    return bool(changed)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from arm_passes.model.graphs import operator_name
+from arm_passes.model.graphs import short_name
 from arm_passes.upstream.torch_private import pytree
 from arm_passes.verification.compare import distance
 from arm_passes.verification.runners.eager import Hook
@@ -44,7 +44,7 @@ def _shaking(seed: int, sign: int) -> Hook:
         return (value if name.endswith("_") else torch.empty_like(value)).copy_(moved)
 
     def hook(node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
-        name = operator_name(node).removeprefix("aten.").partition(".")[0]
+        name = short_name(node)
         return shake(compute(), name, () if name.endswith("_") and name != "copy_" else args)
 
     return hook

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name
+from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name, short_name
 
 _OWN_ROUNDING = 2  # steps: a multiplier and a shift may each round
 _BIAS = 0.4  # steps, on average. Rounding down instead of to the nearest gives 0.5.
@@ -57,7 +57,8 @@ class InStep:
     """A hook for the interpreter of a quantized graph, given the ``inner`` tensors of its TOSA.
 
     Arm's static pipeline keeps chains of additions in int32. With ``fused``, a tensor that the TOSA lacks is
-    neither rounded nor clipped here either.
+    neither rounded nor clipped here either; and a tensor that already has its match is the last resort,
+    since a tiny one can match by chance.
     """
 
     def __init__(self, inner: Iterable[torch.Tensor], fused: bool = False) -> None:
@@ -102,8 +103,9 @@ class InStep:
             found += [(int(distance.sum()), ranked, each)] * bool(distance.max() <= 1)
         if not found:
             return None
-        _, values, candidate = min(found, key=lambda each: each[0])
-        candidate.is_claimed = True
+        _, values, candidate = min(found, key=lambda each: (self._fused and each[2].is_claimed, each[0]))
+        for each in near:
+            each.is_claimed |= torch.equal(each.values, candidate.values)
         return torch.empty_like(expected).copy_(values.reshape(expected.shape))
 
     def _check_bias(
@@ -118,7 +120,9 @@ class InStep:
 
     def __call__(self, node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
         sources = node.all_input_nodes
-        if any(each in self._varying or each.op == "placeholder" for each in sources):
+        if any(
+            each in self._varying or each.op == "placeholder" or _is_float_buffer(each) for each in sources
+        ):
             self._varying.add(node)
         if not self._adrift.isdisjoint(sources):
             self._adrift.add(node)
@@ -135,7 +139,7 @@ class InStep:
             self._adrift.discard(node)
             if was_in_step and expected.element_size() == 1:
                 self._check_bias(operator, actual, exact, args[3:5])
-            return actual
+            return actual if node in self._varying else expected
         if not _computes(operator):
             return expected
         self._absent += [(operator, expected)] * was_in_step
@@ -145,13 +149,18 @@ class InStep:
         return expected
 
 
+def _is_float_buffer(node: fx.Node) -> bool:
+    """Constants are stored quantized, so one that is still to be quantized is state."""
+    return node.op == "get_attr" and any(map(is_quantize, node.users))
+
+
 def _computes(node: fx.Node) -> bool:
     """False for an operator that only moves quantized values, which TOSA may do elsewhere or not at all."""
     operands = [each for each in node.all_input_nodes if torch.is_tensor(each.meta.get("val"))]
     parameters = {
         each.args[1:3] for each in (*operands, *node.users) if is_quantize(each) or is_dequantize(each)
     }
-    name = operator_name(node).removeprefix("aten.").partition(".")[0].removesuffix("_copy")
+    name = short_name(node).removesuffix("_copy")
     return (
         not (name in _MOVERS and len(parameters) <= 1)
         and node.op == "call_function"

@@ -81,6 +81,18 @@ def resized(tensor, change):
     return tensor
 
 
+def repeats(tensor):
+    return not tensor.is_floating_point() and tensor.unique().numel() < tensor.numel()
+
+
+def writes(program):
+    """torch leaves open which of several values written to one place stays there."""
+    return any(
+        re.search(r"index_copy|index_put\b|\bput\b|scatter\.src", str(node.target))
+        for node in program.graph.nodes
+    )
+
+
 def samples_for(call, program, quantized):
     """The example, and the other sizes that eager and the exported program take."""
     samples, values = (
@@ -95,6 +107,10 @@ def samples_for(call, program, quantized):
                 if isinstance(size, int) or size.node.expr.is_number:
                     other = other.index_select(axis, torch.arange(each.shape[axis]) % other.shape[axis])
             inputs.append(other)
+        if any(
+            repeats(new) and not repeats(old) for old, new in zip(call.example, inputs, strict=True)
+        ) and writes(program):
+            continue
         try:
             (expected,) = references.run_in_turn(call, [inputs])
             (exported,) = references.run_in_turn(program.module(), [inputs])
@@ -144,7 +160,7 @@ def check_call(executor, call, target, tally):
     for outcome in outcomes:
         tally(*outcome)
     left = lowering.partitioner.cpu_operators
-    if (left or not lowering.delegates) and may_be_lost(left) and static_control(call, target):
+    if (left or not lowering.delegates) and may_be_lost(left) and static_control(executor, call, target):
         tally("lost: stock delegates it at a fixed size", left[0].reason if left else "")
 
 
@@ -158,14 +174,15 @@ def may_be_lost(cpu_operators):
     return not any("Not included in" in each.reason for each in cpu_operators)
 
 
-def static_control(call, target):
-    """Whether stock delegates the whole sample at its fixed size."""
+def static_control(executor, call, target):
+    """Whether stock delegates the whole sample at its fixed size, and rightly."""
     try:
-        program = torch.export.export(call, references.copies(call.example))
+        program, module = torch.export.export(call, references.copies(call.example)), call
         if target == harness.INT8:
             module = harness.quantize(program, target, [call.example], harness.STOCK, call, least_sqnr=None)
             program = torch.export.export(module, references.copies(call.example))
         lowering = harness.lower(program, target, harness.STOCK)
+        harness.assert_matches(executor, lowering, program, module, call.example)
     except Exception:
         return False
     return bool(lowering.delegates) and not lowering.cpu_targets

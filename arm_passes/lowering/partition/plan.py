@@ -25,12 +25,18 @@ from arm_passes.lowering.records import CpuOperator
 from arm_passes.passes.int64 import NarrowInt64Pass
 from arm_passes.passes.rewrite import tracing
 from arm_passes.symbolic import NoProducerError
-from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.canonical import (
+    has_dynamic_shapes,
+    reroot_sizes,
+    settle_fixed_sizes,
+    touches_dynamic,
+)
 from arm_passes.symbolic.names import dimension_names, in_plain_words
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
 from arm_passes.upstream.older_releases import with_release_needed
+from arm_passes.upstream.torch_private import is_symbolic
 
 
 def _kind(node: Node) -> tuple[Any, ...]:
@@ -200,6 +206,16 @@ class Plan:
                 self.ruled_out[node] = "the partitioner that wraps this one kept it out"
                 node.meta.pop(MARK, None)
 
+    def _settle_fixed_sizes(self) -> bool:
+        root = self.program.graph_module
+        inputs = (node.meta.get("val") for node in root.graph.find_nodes(op="placeholder"))
+        if self.is_narrowed or not any(torch.is_tensor(each) and is_symbolic(each) for each in inputs):
+            return False
+        with tracing(root):
+            changed = settle_fixed_sizes(root.graph)
+        root.recompile()
+        return changed
+
     def _narrow_integers(self) -> bool:
         """Computes in int32 what int64 alone keeps on the CPU, and tells whether the graph changed."""
         root = self.program.graph_module
@@ -223,7 +239,7 @@ class Plan:
         for tag in self.tags:
             del tags[tag]
         is_compiled = self.delegation.backend_id != "TOSABackend"
-        if (is_compiled and detach_fills(program)) | self._narrow_integers():
+        if self._settle_fixed_sizes() | (is_compiled and detach_fills(program)) | self._narrow_integers():
             tag_again()
         while self.tags:
             late = dict(late_reasons(self.program, self.tags, self.spec))

@@ -146,6 +146,7 @@ DROPPED_IF_DYNAMIC = {
         "DecomposeAvgPool2dPass",
         "DecomposeStridedSliceCopyPass",
         "RewriteAvgPool2dPass",
+        "RewriteHighRankSingletonPermutePass",  # It branches on sizes, to spare vela a high rank.
         # It drops the saturation between two int8 operators, and so departs from the quantized model.
         "FuseConsecutiveRescalesPass",
         # These take size nodes for tensors. OptimizeLayoutPass does their work.

@@ -14,7 +14,7 @@ from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare
 from arm_passes.lowering.pipeline.pass_list import PREPARATION, Pipeline
 from arm_passes.passes.mean import scales_by_size
 from arm_passes.passes.rewrite import aten
-from arm_passes.passes.unquantizable import unquantizable
+from arm_passes.passes.unquantizable import is_wide, unquantizable
 from arm_passes.passes.wide import result_of
 from arm_passes.symbolic.canonical import is_size_node, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
@@ -102,7 +102,12 @@ class _Corrected(HookedQuantizer):
 
     def annotate(self, model: GraphModule) -> Any:
         with _as_arm_may_see_it(model):
-            return super().annotate(model)
+            annotated = super().annotate(model)
+        if annotation := model.graph.output_node().meta.get(Q_ANNOTATION_KEY):  # Arm's covers any output.
+            annotation.input_qspec_map = {
+                k: v for k, v in annotation.input_qspec_map.items() if not is_wide(k)
+            }
+        return annotated
 
     def validate(self, model: GraphModule) -> None:
         with _as_arm_may_see_it(model):

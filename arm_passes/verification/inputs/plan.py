@@ -16,7 +16,7 @@ from arm_passes.model.sizes import Sizes
 from arm_passes.verification.inputs.sample_files import read_samples
 from arm_passes.verification.inputs.sizes import choose_sizes
 from arm_passes.verification.inputs.values import check_limit, make_sample
-from arm_passes.verification.inputs.variants import branches_of, variants_of
+from arm_passes.verification.inputs.variants import branches_of, calls_of, variants_of
 from arm_passes.verification.options import Options
 
 _MORE_TRIALS = 8
@@ -116,6 +116,7 @@ def calibration_inputs(
     """The user's samples, or else those that are run; at the size of each bucket."""
     given = _read_all(model, options.calibration_files)
     chosen = given or ([_example(model), *samples] if buckets else samples)
+    chosen = given or [call for each in chosen for call in calls_of(model, each, model.updates_state)]
     inputs = [each for each in covering(model, chosen, buckets) if _is_valid(model, each)]
     if not inputs or not all(model.runs(sample.inputs) for sample in given):
         raise UsageError(

@@ -1,15 +1,18 @@
 """Makes inputs of a chosen size from the example."""
 
+import math
 import zlib
 from typing import Any
 
 import torch
+from torch import fx
 
 from arm_passes.model.errors import UsageError
 from arm_passes.model.exported import Model
+from arm_passes.model.graphs import short_name
 from arm_passes.model.samples import Sample, laid_out_as, tiled
 from arm_passes.model.shapes import format_shapes
-from arm_passes.model.sizes import Sizes
+from arm_passes.model.sizes import Sizes, user_placeholders
 
 
 def is_mask(name: str, value: torch.Tensor) -> bool:
@@ -18,18 +21,45 @@ def is_mask(name: str, value: torch.Tensor) -> bool:
     return ("mask" in name or is_extreme) and value.unique().numel() <= 2
 
 
+def tables_of(placeholder: fx.Node) -> list[tuple[int, bool]]:
+    """The size of each table that an input indexes, and whether it is written."""
+    found, waiting, seen = [], [placeholder], set()
+    while waiting:
+        index = waiting.pop()
+        for user in (each for each in index.users if each not in seen):
+            seen.add(user)
+            name, value = short_name(user), user.meta.get("val")
+            if (
+                name.startswith(("embedding", "index", "gather", "scatter", "take"))
+                and user.args[0] is not index
+            ):
+                where: Any = user.args[1]
+                axis = where if isinstance(where, int) else 0
+                axis = where.index(index) if isinstance(where, (list, tuple)) and index in where else axis
+                size = user.all_input_nodes[0].meta["val"].shape[axis]
+                found += [(size, name.startswith(("index_put", "index_copy", "scatter")))] * isinstance(
+                    size, int
+                )
+            elif torch.is_tensor(value) and value.dtype in (torch.int32, torch.int64):
+                waiting.append(user)
+    return found
+
+
 def _resize(
-    name: str, example: torch.Tensor, shape: tuple[int, ...], generator: torch.Generator
+    node: fx.Node, example: torch.Tensor, shape: tuple[int, ...], generator: torch.Generator
 ) -> torch.Tensor:
     example = example.detach()
     if not example.numel():
         return example.new_zeros(shape)
-    if example.is_floating_point() and example.isfinite().all() and not is_mask(name, example):
+    if example.is_floating_point() and example.isfinite().all() and not is_mask(node.name, example):
         low, high = example.min(), example.max()
         if low == high and example.numel() > 1:  # Constant inputs would hide most faults.
             return low + torch.rand(shape, generator=generator)
         if ((example != low) & (example != high)).any():
             return example.flatten()[torch.randint(example.numel(), shape, generator=generator)]
+    written = [size for size, is_written in tables_of(node) if is_written]
+    if written and example.unique().numel() == example.numel():  # Writing twice to one place is undefined.
+        return ((example.min() + torch.arange(math.prod(shape))) % min(written)).reshape(shape)
     return tiled(example, shape)  # Token ids, positions and masks are valid by their arrangement too.
 
 
@@ -38,9 +68,10 @@ def make_sample(model: Model, sizes: Sizes, why: str, seed: int, *, given: bool 
     shapes = model.space.shapes(sizes)
     generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {list(shapes.values())}".encode()))
     inputs: list[Any] = []
-    for name, example in zip(model.space.names, model.example, strict=True):
+    for node, example in zip(user_placeholders(model.program), model.example, strict=True):
+        name = node.name
         if torch.is_tensor(example):
-            inputs.append(laid_out_as(example, _resize(name, example, shapes[name], generator)))
+            inputs.append(laid_out_as(example, _resize(node, example, shapes[name], generator)))
         else:
             inputs.append(shapes[name][0] if name in shapes else example)
     return Sample(inputs, sizes, shapes, why, given)

@@ -10,11 +10,11 @@ import torch
 from torch import fx
 
 from arm_passes.model.exported import Model
-from arm_passes.model.graphs import all_nodes, operator_name
+from arm_passes.model.graphs import all_nodes, short_name
 from arm_passes.model.samples import Sample, laid_out_as
 from arm_passes.model.sizes import user_placeholders
 from arm_passes.upstream.torch_private import pytree
-from arm_passes.verification.inputs.values import is_mask
+from arm_passes.verification.inputs.values import is_mask, tables_of
 
 IN_RANGE = ("", "other tokens and masks", "negated values")
 """The styles whose values are no larger than the example's."""
@@ -22,37 +22,10 @@ IN_RANGE = ("", "other tokens and masks", "negated values")
 _CALLS = 3
 _LARGE = 8
 _THRESHOLDS = {"clamp", "clamp_max", "clamp_min", "clip", "ge", "gt", "hardtanh", "le", "lt", "threshold"}
-_WRITES = ("index_put", "index_copy", "scatter")
-
-
-def _name(node: fx.Node) -> str:
-    return operator_name(node).removeprefix("aten.").partition(".")[0]
-
-
-def _tables(placeholder: fx.Node) -> list[tuple[int, bool]]:
-    """The size of each table that an input indexes, and whether it is written."""
-    found, waiting, seen = [], [placeholder], set()
-    while waiting:
-        index = waiting.pop()
-        for user in (each for each in index.users if each not in seen):
-            seen.add(user)
-            name, value = _name(user), user.meta.get("val")
-            if (
-                name.startswith(("embedding", "index", "gather", "scatter", "take"))
-                and user.args[0] is not index
-            ):
-                where: Any = user.args[1]
-                axis = where if isinstance(where, int) else 0
-                axis = where.index(index) if isinstance(where, (list, tuple)) and index in where else axis
-                size = user.all_input_nodes[0].meta["val"].shape[axis]
-                found += [(size, name.startswith(_WRITES))] * isinstance(size, int)
-            elif torch.is_tensor(value) and value.dtype in (torch.int32, torch.int64):
-                waiting.append(user)
-    return found
 
 
 def _other_integers(node: fx.Node, value: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    tables = _tables(node) if value.dtype != torch.bool else []
+    tables = tables_of(node) if value.dtype != torch.bool else []
     if tables:
         size = min(size for size, _ in tables)
         if (
@@ -76,7 +49,9 @@ def _other_integers(node: fx.Node, value: torch.Tensor, generator: torch.Generat
 
 
 def _largest_threshold(model: Model) -> float:
-    nodes = (each for each in all_nodes(model.program.graph_module) if _name(each).rstrip("_") in _THRESHOLDS)
+    nodes = (
+        each for each in all_nodes(model.program.graph_module) if short_name(each).rstrip("_") in _THRESHOLDS
+    )
     numbers = pytree.tree_leaves([(each.args, dict(each.kwargs)) for each in nodes])
     return max(
         (abs(each) for each in numbers if isinstance(each, (int, float)) and abs(each) < 1e6), default=0

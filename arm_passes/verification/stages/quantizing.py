@@ -51,9 +51,8 @@ def _measure(
     )
     log.report.sqnr, log.report.worst_layers = worst.sqnr, worst.layers
     figures = ", ".join("-" if each is None else f"{each:.1f}" for each in worst.sqnr)
-    log.record(
-        Outcome("quantize", f"{log.report.stage('quantize').summary}; SQNR {figures} dB", worst.findings)
-    )
+    summary = log.report.stage("quantize").summary + f"; SQNR {figures} dB" * any(worst.sqnr)
+    log.record(Outcome("quantize", summary, worst.findings))
 
 
 def quantize_parts(
