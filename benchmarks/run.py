@@ -1,6 +1,7 @@
 """Ours beside stock, as ratios of CPU time and peak memory. Name sections to run only those."""
 
 import argparse
+import gc
 import hashlib
 import logging
 import multiprocessing
@@ -17,7 +18,7 @@ from torch import nn
 
 import arm_passes
 from arm_passes.symbolic import materialize_symints
-from benchmarks import corpus
+from benchmarks import buckets, corpus
 from tests import harness
 from tests.symbolic.graphs import Symbols
 
@@ -114,12 +115,64 @@ def workers() -> None:
     print(f"20 sizes, two workers against one: wall time {two / one:.2f} ({two:.1f} s / {one:.1f} s)")
 
 
+class _Failing(nn.Module):
+    """Each step passes Arm's support checks and fails in a pass, at a shape of its own."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for _ in range(self.count):
+            x = torch.cat([x, x[:, :1]], 1).tanh()
+            x = torch.where(torch.logical_not(x), x, -x)
+        return x
+
+
+def _failures_seconds(count: int) -> float:
+    length = ({0: torch.export.Dim("length", min=2, max=16)},)
+    return _cost(
+        torch.export.export(_Failing(count), (torch.randn(5, 2),), dynamic_shapes=length), False
+    ).seconds
+
+
+def failures() -> None:
+    """Finding the operators that cannot be lowered, in one partition."""
+    _failures_seconds(1)
+    seconds = {count: _isolated(_failures_seconds, count) for count in (4, 8, 16, 32, 64)}
+    each = ", ".join(f"{count}: {time / count / (seconds[4] / 4):.2f}" for count, time in seconds.items())
+    print(f"time for each operator that fails, against that with 4 of them. {each}")
+
+
+def memory() -> None:
+    """100 lowerings of a small dynamic model in one process."""
+    sizes, resident = ({2: torch.export.Dim("h", min=8, max=64)},), []
+    for _ in range(100):
+        model = nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.ReLU())
+        harness.lower(
+            torch.export.export(model, (torch.randn(1, 3, 16, 9),), dynamic_shapes=sizes), harness.FLOAT
+        )
+        gc.collect()
+        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20)
+    growth = [resident[at + 24] - resident[max(at - 1, 0)] for at in range(0, 100, 25)]
+    print(
+        "growth in each 25 lowerings: "
+        + ", ".join(f"{each:.1f}" for each in growth)
+        + f" MB, of {resident[0]:.0f}"
+    )
+
+
 SECTIONS: dict[str, Callable[[], None]] = {
     "models": static_models,
     "depth": depth,
     "materialization": materialization,
     "workers": workers,
     "corpus": corpus.report,
+    "failures": failures,
+    "memory": memory,
+    "buckets": buckets.build_time,
+    "sharing": buckets.shared_weights,
+    "sharing-resnet": buckets.shared_resnet,
 }
 
 if __name__ == "__main__":

@@ -201,7 +201,7 @@ def _is_as_near(first: Sequence[Any], second: Sequence[Any], due: Sequence[Any])
 def check_padding(model: Model, parts: Sequence[Part]) -> Padding | None:
     """On the float ``model``, and on the converted one if that takes any size. None for a static model."""
     space, buckets = model.space, [each for part in parts for each in part.buckets.values()]
-    if not space.ranges:
+    if not (space.ranges and buckets):
         return None
     axes: dict[Any, list[tuple[str, int]]] = defaultdict(list)
     for name, dimensions in space.dimensions.items():

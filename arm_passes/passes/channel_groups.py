@@ -1,4 +1,4 @@
-"""A ``CONV2D`` with its ``RESCALE``
+"""A ``CONV2D`` or ``DEPTHWISE_CONV2D`` with its ``RESCALE``
 -> one of each for every 16 output channels, joined by ``CONCAT``
 
 Vela encodes weights for the depth of the output block, which it picks anew at each input size. No block is
@@ -9,8 +9,8 @@ from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node
 
 from arm_passes.passes.constants import add_constant, constant_data
-from arm_passes.passes.rewrite import Builder, Rewrite, shape_of
-from arm_passes.upstream.arm import SPECIAL_DTYPE, tosa
+from arm_passes.passes.rewrite import Builder, Rewrite, first_input, shape_of
+from arm_passes.upstream.arm import SPECIAL_DTYPE, TosaSpecialDtype, tosa
 from arm_passes.upstream.exir import drop_unused_constants
 
 _DEPTH = 16
@@ -26,30 +26,42 @@ class SplitOutputChannelsPass(Rewrite):
         drop_unused_constants(self.exported_program)
         return result
 
-    def _part(self, constant: Node, channels: slice) -> Node:
+    def _part(self, constant: Node, axis: int, channels: range) -> Node:
         data = constant_data(self.exported_program, constant)
         part = add_constant(
-            self.exported_program, constant.name, lambda: data[channels] if len(data) > 1 else data
+            self.exported_program,
+            constant.name,
+            lambda: data.narrow(axis, channels.start, len(channels)) if data.shape[axis] > 1 else data,
         )
         part.meta.update({key: constant.meta[key] for key in [SPECIAL_DTYPE] if key in constant.meta})
         return part
 
+    def _sliced(self, build: Builder, x: Node, channels: range) -> Node:
+        bounds = [0, 0, 0, channels.start], [*shape_of(x)[:3], len(channels)]
+        shapes = [build(tosa.CONST_SHAPE.default, each) for each in bounds]
+        for each in shapes:
+            each.meta[SPECIAL_DTYPE] = TosaSpecialDtype.SHAPE
+        return build(tosa.SLICE.default, x, *shapes)
+
     def rewrite(self, node: Node, build: Builder) -> Node | None:
-        conv = node.all_input_nodes[0]
-        if conv.target != tosa.CONV2D.default or len(conv.users) > 1 or shape_of(conv)[-1] <= _DEPTH:
+        conv, is_depthwise = first_input(node), first_input(node).target == tosa.DEPTHWISE_CONV2D.default
+        if not (conv.target == tosa.CONV2D.default or is_depthwise) or len(conv.users) > 1:
             return None
-        x, weight, bias = conv.all_input_nodes[:3]
-        if any(constant_data(self.exported_program, each) is None for each in (weight, bias)):
+        (x, weight, bias), depth = conv.all_input_nodes[:3], int(shape_of(conv)[-1])
+        is_constant = all(constant_data(self.exported_program, each) is not None for each in (weight, bias))
+        if depth <= _DEPTH or not is_constant or (is_depthwise and shape_of(x)[-1] != depth):
             return None
         parts, scales = [], list(node.args[2])  # type: ignore[arg-type]
-        for channels in (slice(at, at + _DEPTH) for at in range(0, int(shape_of(conv)[-1]), _DEPTH)):
+        for channels in (range(at, min(at + _DEPTH, depth)) for at in range(0, depth, _DEPTH)):
+            constants = self._part(weight, 2 if is_depthwise else 0, channels), self._part(bias, 0, channels)
             part = build(
-                conv.target, x, self._part(weight, channels), self._part(bias, channels), *conv.args[3:]
+                conv.target,
+                self._sliced(build, x, channels) if is_depthwise else x,
+                *constants,
+                *conv.args[3:],
             )
             part.meta = {**conv.meta, "val": part.meta["val"]}
-            for side in ("input_qparams", "output_qparams"):
-                part.meta[side] = dict(conv.meta.get(side, {}))
-            own = scales[channels] if len(scales) > 1 else scales
+            own = scales[channels.start : channels.stop] if len(scales) > 1 else scales
             parts.append(
                 build.inheriting(node.target, part, node.args[1], own, *node.args[3:], **node.kwargs)
             )

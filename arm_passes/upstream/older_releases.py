@@ -14,7 +14,8 @@ aten = torch.ops.aten
 FIRST_VIEW_OR_PAD_PASS = "FuseViewCopyTransformPass" if RELEASE >= (1, 5) else "RewritePadPass"
 
 # Passes that we drop, and that only later releases have.
-ABSENT_PASSES: set[str] = set()
+_FIRST_IN = {"DeduplicateConstShapesPass": (1, 6), "ResolveViewCopyInferredDimPass": (1, 5)}
+ABSENT_PASSES = {name for name, release in _FIRST_IN.items() if release > RELEASE}
 WHY_NO_CONVERTING_COPY = (
     None if RELEASE >= (1, 6) else "its broadcast or cast would be dropped; it needs executorch 1.6 or later"
 )

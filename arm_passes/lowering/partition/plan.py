@@ -228,10 +228,17 @@ class Plan:
         if self.is_dynamic and self.why_no_dynamic:
             return False
         narrowing = NarrowInt64Pass()
-        narrowing.exported_program = self.program
-        modified = narrowing.call(root).modified
+        try:
+            # First on a copy: the pass edits in place, and a failure must leave the graph as it was.
+            for narrowing.exported_program in (exir.copy_sharing_weights(self.program), self.program):
+                if not narrowing.call(narrowing.exported_program.graph_module).modified:
+                    return False
+        except Exception as error:
+            if not isinstance(error, EXPECTED):
+                warn_of_bug(error, "NarrowInt64Pass")
+            return False
         exir.set_graph_module(self.program, root)  # An output may have a new name.
-        return modified
+        return True
 
     def settle(self, program: ExportedProgram, tags: dict[str, Any], tag_again: Callable[[], Any]) -> None:
         """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""

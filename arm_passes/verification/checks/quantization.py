@@ -1,5 +1,6 @@
 """The second link: how much of the float model's signal is left after quantizing, and where it is lost."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -76,15 +77,27 @@ def _worst_layers(converted: EagerRunner, samples: Sequence[Sample]) -> list[Lay
     for sample in samples:
         converted.call(sample, {}, _recording(exact, True))
         converted.call(sample, {}, _recording(rounded, False))
+    nodes = [node for graph in dict.fromkeys(each.graph for each in exact) for node in graph.nodes]
+    pairs = ((node, rounded[node], due) for node, due in exact.items())
+    own = {
+        node: decibels(got, due)
+        for node, got, due in pairs
+        if [a.shape for a in got] == [b.shape for b in due]
+    }
+    # A loss counts as far as it lasts: a mean near 0 has hardly any signal, and takes none from what follows.
+    following: dict[fx.Node, float] = {}
+    for node in reversed(nodes):
+        following[node] = min((own.get(user, following[user]) for user in node.users), default=_CLEAN)
+        following[node] = -math.inf if node.op == "output" else following[node]
     reached: dict[fx.Node, float] = {}
     falls = []
-    for node in (node for graph in dict.fromkeys(each.graph for each in exact) for node in graph.nodes):
+    for node in nodes:
         before = reached[node] = min((reached[each] for each in node.all_input_nodes), default=_CLEAN)
-        if node in exact and [each.shape for each in exact[node]] == [each.shape for each in rounded[node]]:
-            reached[node] = min(sqnr := decibels(rounded[node], exact[node]), _CLEAN)
+        if node in own:
+            reached[node] = min(max(own[node], following[node]), _CLEAN)
             cause = _cause(node, torch.cat([each.flatten() for each in exact[node]]))
             layer = node.all_input_nodes[0]
-            found = Layer(layer.name, operator_name(layer), source_line(layer), round(sqnr, 1), cause)
+            found = Layer(layer.name, operator_name(layer), source_line(layer), round(own[node], 1), cause)
             falls += [(before - reached[node], found)] * (before > reached[node] or "mask" in (cause or ""))
     falls.sort(key=lambda each: -each[0])
     worst = [layer for _, layer in falls[:_LAYERS]]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,6 +88,7 @@ def _prove(part: Part, method: Method, target: Target, samples: Sequence[Sample]
     def renamed(sizes: Sizes) -> Sizes:
         return own.solve(dict(zip(own.dimensions, other.shapes(sizes).values(), strict=True)))
 
+    start = time.monotonic()
     try:
         chosen = [
             other.solve(dict(zip(other.dimensions, each.shapes.values(), strict=True))) for each in samples
@@ -101,9 +103,8 @@ def _prove(part: Part, method: Method, target: Target, samples: Sequence[Sample]
     if any(each.stage == "guards" for each in log.report.findings if each.fatal or not each.blame):
         found.obstacle = found.obstacle or "a guard was added"
     reason = in_plain_words(found.obstacle, other.dimension_names)
-    log.report.proof = Proof(
-        not reason, reason or f"{found.conditions:,} conditions hold at every declared size"
-    )
+    proved = f"{found.conditions:,} conditions hold at every size; z3 took {time.monotonic() - start:.1f} s"
+    log.report.proof = Proof(not reason, reason or proved)
     return found
 
 

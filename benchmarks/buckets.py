@@ -1,0 +1,121 @@
+"""What buckets cost: the time to build them, and their bytes and cycles with and without shared weights."""
+
+import time
+from collections.abc import Callable
+
+import torch
+from executorch.backends.arm.ethosu import EthosUCompileSpec
+from torch import nn
+from torch.export import Dim, ExportedProgram
+
+from arm_passes.buckets import BucketedProgram, compile_buckets
+from arm_passes.buckets.methods import Packing
+from arm_passes.buckets.parts import Part
+from arm_passes.buckets.program import assemble, outline_of
+from arm_passes.model.exported import Model
+from arm_passes.model.lower import lower
+from arm_passes.model.quantize import quantize
+from arm_passes.model.target import Target
+from arm_passes.verification.report.console import muted
+
+
+def small_cnn() -> nn.Module:
+    layers = [(nn.Conv2d(a, b, 3, 2, 1), nn.ReLU()) for a, b in ((3, 32), (32, 64), (64, 128))]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10)
+    return nn.Sequential(*(each for layer in layers for each in layer), *head)
+
+
+def depthwise() -> nn.Module:
+    shapes = [
+        (3, 32, 3, 2, 1),
+        (32, 32, 3, 1, 32),
+        (32, 128, 1, 1, 1),
+        (128, 128, 5, 2, 128),
+        (128, 512, 1, 1, 1),
+    ]
+    layers = [
+        (nn.Conv2d(a, b, k, stride, k // 2, groups=groups), nn.ReLU6()) for a, b, k, stride, groups in shapes
+    ]
+    return nn.Sequential(*(each for layer in layers for each in layer))
+
+
+class ResNet18(nn.Module):
+    """With random weights."""
+
+    def __init__(self) -> None:
+        from transformers import ResNetConfig, ResNetForImageClassification
+
+        super().__init__()
+        config = ResNetConfig(
+            layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
+        )
+        self.network = ResNetForImageClassification(config)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.network(image).logits
+
+
+def _export(make: Callable[[], nn.Module], least: int) -> ExportedProgram:
+    torch.manual_seed(0)
+    side = Dim("side", min=least, max=256)
+    return torch.export.export(
+        make().eval(), (torch.rand(1, 3, 64, 64),), dynamic_shapes=({2: side, 3: side},)
+    )
+
+
+def _cycles(result: BucketedProgram) -> list[int]:
+    return [each.cost.cycles or 0 for each in result.manifest.buckets]
+
+
+def _each_from_the_start(
+    program: ExportedProgram, spec: EthosUCompileSpec, shapes: list[tuple[int, ...]]
+) -> BucketedProgram:
+    """Quantized once, and then exported and lowered anew for each bucket."""
+    model, target, methods = Model(program), Target.of(spec), []
+    converted = quantize(model, target.quantizer(), [[torch.rand(each)] for each in shapes])
+    for index, shape in enumerate(shapes):
+        static = torch.export.export(converted.program.module(check_guards=False), (torch.rand(shape),))
+        methods.append(lower(static, target, f"forward_{index}", {"input": shape}))
+    return assemble(methods, outline_of(model, [Part(model, converted, {})], target, Packing()), Packing())
+
+
+def build_time() -> None:
+    """16 buckets of the small CNN for the U85."""
+    shapes, results = [(1, 3, side, side) for side in range(32, 160, 8)], []
+    for build in (compile_buckets, _each_from_the_start):
+        program, start = _export(small_cnn, 16), time.process_time()
+        with muted():
+            result = build(program, EthosUCompileSpec("ethos-u85-256"), shapes)  # type: ignore[operator]
+        results.append((time.process_time() - start, _cycles(result)))
+    (ours, cycles), (theirs, due) = results
+    most = max(a / b for a, b in zip(cycles, due, strict=True))
+    print(f"16 buckets against each from the start: time {ours / theirs:.2f}, cycles at most {most:.3f}")
+
+
+def _sharing(make: Callable[[], nn.Module], targets: list[str], sides: tuple[int, ...]) -> None:
+    shapes = [(1, 3, side, side) for side in sides]
+    for target in targets:
+        with muted():
+            apart, shared = (
+                compile_buckets(
+                    _export(make, sides[0]), EthosUCompileSpec(target), shapes, share_weights=each
+                )
+                for each in (False, True)
+            )
+        one = len(apart.only(next(iter(apart.methods))).pte)
+        cycles = [a / b for a, b in zip(_cycles(shared), _cycles(apart), strict=True)]
+        print(
+            f"{make.__name__} on {target}, four buckets against one of {one:,} bytes: apart "
+            f"{len(apart.pte) / one:.2f}, shared {len(shared.pte) / one:.2f}; "
+            f"cycles when shared {min(cycles):.2f} to {max(cycles):.2f}",
+            flush=True,
+        )
+
+
+def shared_weights() -> None:
+    for make in (small_cnn, depthwise):
+        _sharing(make, ["ethos-u85-256", "ethos-u65-256", "ethos-u55-128"], (32, 48, 64, 96))
+
+
+def shared_resnet() -> None:
+    _sharing(ResNet18, ["ethos-u85-256", "ethos-u55-128"], (64, 96, 128, 160))
