@@ -17,7 +17,7 @@ $(error EXECUTORCH=$(EXECUTORCH) is not supported; choose 1.6, 1.5 or 1.4)
 endif
 
 .PHONY: verify test test-release test-slow test-patches test-vgf test-generated test-upstream
-.PHONY: lint models compare bench clean
+.PHONY: opinfo mutants test-retrace lint models compare bench clean
 
 verify: $(VENV)/ready
 	$(BIN)/python scripts/verify_arm.py examples/strided_conv.py --target TOSA-1.1+INT+shape
@@ -27,7 +27,7 @@ test: $(VENV)/ready
 
 # The part of `make test` that depends most on the release.
 test-release: $(VENV)/ready
-	$(PYTEST) -m "not slow" tests/passes tests/upstream tests/lowering/test_corpus.py
+	$(PYTEST) -m "not slow and not sweep" tests/passes tests/upstream tests/lowering/test_corpus.py
 
 test-slow: $(VENV)/ready
 	UV=$(abspath $(UV)) $(PYTEST) -m slow
@@ -40,7 +40,16 @@ test-vgf: $(VENV)/vgf
 	ARM_PASSES_VULKAN_PREFIX=$(abspath .tools/vulkan) $(PYTEST) -m vgf tests/buckets
 
 test-generated: $(VENV)/ready
-	$(BIN)/python -m pytest -q tests/lowering/test_generated.py --programs $(PROGRAMS)
+	$(PYTEST) tests/lowering/test_generated.py --programs $(PROGRAMS)
+
+opinfo: $(VENV)/ready
+	$(PYTEST) tests/sweeps/opinfo.py $(ARGS)
+
+mutants: $(VENV)/ready
+	$(PYTEST) tests/sweeps/mutants.py $(ARGS)
+
+test-retrace: $(VENV)/models
+	$(PYTEST) -m sweep tests/upstream/test_retrace.py
 
 test-upstream: $(VENV)/ready
 	$(BIN)/python scripts/compare_upstream_suite.py $(ARGS)

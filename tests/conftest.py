@@ -5,6 +5,7 @@ from collections import defaultdict
 import pytest
 import torch
 import torch._export.utils
+from torchao.quantization.pt2e import HistogramObserver
 
 from arm_passes.verification.runners.reference import Executor
 
@@ -27,6 +28,19 @@ def pytest_addoption(parser):
 def executor():
     with Executor() as shared:
         yield shared
+
+
+@pytest.fixture
+def quick_observers(monkeypatch):
+    """Clips a thousandth at each end. torchao's search for the best clipping is 40% of a small test."""
+
+    def clipped(self):
+        shares = self.histogram.cumsum(0) / self.histogram.sum()
+        first, last = torch.searchsorted(shares, torch.tensor([0.001, 0.999]))
+        width = (self.max_val - self.min_val) / self.bins
+        return self.min_val + width * first, self.min_val + width * (last + 1)
+
+    monkeypatch.setattr(HistogramObserver, "_non_linear_param_search", clipped)
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ class Lowered(NamedTuple):
 
     tosa: bytes
     program: ExportedProgram | None
+    dumps: dict[str, bytes]
+    """The intermediate files that the user asked for. They are written only if this TOSA is used."""
 
 
 @dataclass(eq=False)

@@ -58,6 +58,7 @@ TosaLoweringContext = take("backends.arm.tosa.specification", "TosaLoweringConte
 TosaValueError = take("backends.arm.tosa.dialect.lib", "TosaValueError")
 current_spec = take("backends.arm.tosa.specification", "get_context_spec")
 
+TABLE_OPERATORS = tuple(take("backends.arm._passes.insert_table_ops", "TableOps").included_ops())
 DISALLOW_TFA = take("backends.arm.constants", "DISALLOW_TFA_META_KEY")
 ANNOTATION_INFO = take("backends.arm.common.annotation_meta", "ArmAnnotationInfo.CUSTOM_META_KEY")
 SPECIAL_DTYPE = TosaSpecialDtype.meta_key()

@@ -12,7 +12,7 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("number", range(first, first + count), ids="{}-all".format)
 
 
-def test_generated_program(executor, tally, number):
+def test_generated_program(executor, quick_observers, tally, number):
     case, is_quantized = program(number)
     print(case.name)
     target = harness.INT8 if is_quantized else harness.FLOAT

@@ -194,7 +194,7 @@ def static_control(executor, call, target):
     [each for each in op_db if has_one_float_result(each)],
     ids=lambda info: info.full_name,
 )
-def test_operator(executor, pytestconfig, tally, info, target):
+def test_operator(executor, quick_observers, pytestconfig, tally, info, target):
     calls = calls_of(info, target == harness.INT8, pytestconfig.getoption("samples"))
     if not calls:
         tally("no sample has an axis to vary and one result")

@@ -1,6 +1,6 @@
 """Decides which operators of one program are delegated, and proves it by lowering them on trial."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from arm_passes.lowering.partition.decomposition import decompose_undelegated, d
 from arm_passes.lowering.partition.late_checks import late_reasons
 from arm_passes.lowering.partition.mistraced import mistraced_nodes
 from arm_passes.lowering.partition.support import check_operator, is_taken_by_a_pass
+from arm_passes.lowering.partition.suspects import isolate, kind_of, like_those_that_failed
 from arm_passes.lowering.partition.trial import Failure, failure_of, try_partitions
 from arm_passes.lowering.partition.twin import static_twin
 from arm_passes.lowering.provenance import named_nodes
@@ -37,17 +38,6 @@ from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
 from arm_passes.upstream.older_releases import with_release_needed
 from arm_passes.upstream.torch_private import is_symbolic
-
-
-def _kind(node: Node) -> tuple[Any, ...]:
-    """Operators of one kind fail alike, so one trial speaks for every layer of a model."""
-
-    def describe(argument: Any) -> Any:
-        if isinstance(argument, list | tuple):
-            return [describe(each) for each in argument]
-        return argument.meta.get("val") if isinstance(argument, Node) else argument
-
-    return node.target, str(describe([node, node.args, list(node.kwargs.items())]))
 
 
 def _constants_for_dynamic_nodes(program: ExportedProgram) -> dict[Node, str]:
@@ -166,21 +156,23 @@ class Plan:
         """Each operator that is not delegated."""
         return tuple(map(self._cpu_operator, _undelegated(self.program.graph_module)))
 
-    def _close(self, program: ExportedProgram) -> None:
+    def _close(self, program: ExportedProgram, tags: Collection[str]) -> None:
         for module in graph_modules(program.graph_module) if self.is_dynamic else ():
             with tracing(module) as fake_mode:
                 reroot_sizes(module.graph)
-                close_partitions(module.graph, set(self.tags), self.spec, fake_mode)
+                close_partitions(module.graph, set(tags), self.spec, fake_mode)
             module.recompile()
         tag_constant_data(program)
 
-    def _try(self) -> list[Failure]:
+    def _try(self, alone: Collection[str] = ()) -> list[Failure]:
+        """Lowers the partitions, or else each of the operators that are named ``alone``."""
         copy = exir.copy_sharing_weights(self.program)
+        tags = dict.fromkeys(isolate(copy, alone), self.delegation) if alone else self.tags
         try:
-            self._close(copy)
+            self._close(copy, tags)
         except NoProducerError as error:
             return [failure_of(error, None, [])]
-        return try_partitions(copy, self.tags, self.delegation, self.results)
+        return try_partitions(copy, tags, self.delegation, TrialResults() if alone else self.results)
 
     def wait_for_exir(self, settle: Callable[[ExportedProgram, dict[str, Any]], None]) -> None:
         """Has ``settle`` called once the program may be edited."""
@@ -262,11 +254,14 @@ class Plan:
                 if node.meta.get(TAG) in self.tags
             }
             declined = len(self.failed)
+            if self.failed and (suspects := like_those_that_failed(failures, nodes)):
+                # One round for each would lower the rest again and again.
+                failures += [each for each in self._try(suspects) if any(map(each.is_like, failures))]
             for failure in failures:
                 culprits = [nodes[name] for name in failure.origins if name in nodes]
-                kinds = {_kind(node) for node in culprits} if len(culprits) == 1 else set()
+                kinds = {kind_of(node) for node in culprits} if len(culprits) == 1 else set()
                 alike = (
-                    node for node in nodes.values() if kinds and MARK in node.meta and _kind(node) in kinds
+                    node for node in nodes.values() if kinds and MARK in node.meta and kind_of(node) in kinds
                 )
                 self.failed.update(dict.fromkeys((*culprits, *alike), failure))
             if len(self.failed) == declined:  # Nothing new was blamed, so the same trial would fail again.
@@ -274,7 +269,7 @@ class Plan:
                 self.why_no_dynamic, self.is_narrowed = failures[0].reason, True
             tag_again()
         decompose_undelegated(program)
-        self._close(program)
+        self._close(program, self.tags)
         tags.update(self.tags)
 
 

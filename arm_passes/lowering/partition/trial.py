@@ -3,6 +3,7 @@
 A partition that lowers is not lowered twice: the backend picks its TOSA up.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.export import ExportedProgram
 
 from arm_passes.lowering.fallback import is_operator
 from arm_passes.lowering.faults import is_our_bug, warn_of_bug
-from arm_passes.lowering.marks import Lowered, TrialResults, fingerprint, origin_of
+from arm_passes.lowering.marks import TrialResults, fingerprint, origin_of
 from arm_passes.lowering.partition.interface import check_inputs_are_read, check_interface
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.driver import observing
@@ -29,6 +30,10 @@ class Failure:
     origins: list[str]
     reason: str
     pass_name: str | None
+
+    def is_like(self, other: "Failure") -> bool:
+        """Whether the same pass failed in the same words, apart from sizes and the numbers in names."""
+        return len({re.sub(r"[\d_]+", "", each.reason) for each in (self, other)}) == 1
 
 
 class _FailedStep(Observer):
@@ -68,8 +73,10 @@ def try_partitions(
                 check_interface(partition, earlier[key].tosa)
                 if delegation.backend_id == "EthosUBackend":
                     check_inputs_are_read(partition, earlier[key].program)
-            tosa, lowered = earlier.pop(key)
-            results.lowered[key] = Lowered(tosa, None if delegation.backend_id == "TOSABackend" else lowered)
+            lowered = earlier.pop(key)
+            results.lowered[key] = (
+                lowered._replace(program=None) if delegation.backend_id == "TOSABackend" else lowered
+            )
         except (UnsupportedReleaseError, ImportError, MemoryError, OSError):
             raise
         except Exception as error:

@@ -28,6 +28,7 @@ from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir, retrace, seams
 from arm_passes.upstream.arm import missing
+from arm_passes.upstream.dumps import collecting_dumps, write_dumps
 from arm_passes.upstream.release import UnsupportedReleaseError
 
 _pipeline: ContextVar[Pipeline | None] = ContextVar("pipeline", default=None)
@@ -185,6 +186,7 @@ class _Callbacks:
         self, stock: Callable[[Any, Any], Any], program: ExportedProgram, compile_spec: Any
     ) -> Any:
         if not _stop_at_tosa.get() and (tried := take_trial_result(program)) is not None:
+            write_dumps(tried.dumps, compile_spec, program)
             if tried.program is not None:
                 exir.adopt(program, tried.program)
             return PreprocessResult(processed_bytes=tried.tosa)
@@ -193,11 +195,13 @@ class _Callbacks:
         with ExitStack() as stack:
             if is_marked(program):
                 stack.enter_context(correcting(Pipeline.BACKEND, program.graph_module))
+            if _stop_at_tosa.get():
+                compile_spec, dumps = stack.enter_context(collecting_dumps(compile_spec))
             result = stock(program, compile_spec)
         for observer in observers.get():
             observer.delegate_finished(result.processed_bytes)
         if _stop_at_tosa.get():
-            raise _Stopped(Lowered(result.processed_bytes, program))
+            raise _Stopped(Lowered(result.processed_bytes, program, dumps))
         return result
 
 

@@ -15,6 +15,7 @@ from arm_passes.passes.composites import RespellCompositesPass
 from arm_passes.passes.cumsum import DecomposeDynamicCumsumPass
 from arm_passes.passes.elementary import DecomposeElementaryPass
 from arm_passes.passes.exact_slice import ClampSliceBoundsPass
+from arm_passes.passes.exact_tables import ExactTablesPass
 from arm_passes.passes.gather import DecomposeDynamicIndexPass, WrapNegativeIndicesPass
 from arm_passes.passes.half_precision import AccumulateInFloat32Pass, ComputeInFloat32Pass
 from arm_passes.passes.infinities import ReplaceInfAndLimitValuesPass
@@ -94,6 +95,7 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
         "FuseQuantizedActivationPass": (
             AccumulateInFloat32Pass,
             CompareIntegersPass,
+            ExactTablesPass,
             DecomposeElementaryPass,
             RoundLikeTorchPass,
             TransposedConvAsTwoDimensionalPass,

@@ -1,0 +1,50 @@
+"""Which other operators may fail as one has, and partitions that try each of them on its own."""
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from arm_passes.lowering.partition.boundaries import TAG
+from arm_passes.lowering.partition.trial import Failure
+from arm_passes.lowering.provenance import named_nodes
+from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE_OPS
+
+
+def kind_of(node: Node) -> tuple[Any, ...]:
+    """Operators of one kind fail alike, so one trial speaks for every layer of a model."""
+
+    def describe(argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [describe(each) for each in argument]
+        return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+    return node.target, str(describe([node, node.args, list(node.kwargs.items())]))
+
+
+def like_those_that_failed(failures: Sequence[Failure], nodes: dict[str, Node]) -> list[str]:
+    """One of each other kind among the ``nodes`` that call an operator which was blamed on its own."""
+    culprits = [
+        nodes[name] for each in failures if len(each.origins) == 1 for name in each.origins if name in nodes
+    ]
+    targets, known = {node.target for node in culprits}, set(map(kind_of, culprits))
+    kinds = {kind_of(node): name for name, node in nodes.items() if node.target in targets}
+    return [name for kind, name in kinds.items() if kind not in known]
+
+
+def isolate(program: ExportedProgram, names: Collection[str]) -> list[str]:
+    """Tags each of these operators, with its q and dq, as a partition of its own; and nothing else."""
+    nodes, tags = dict(named_nodes(program.graph_module)), []
+    tagged = {node for node in nodes.values() if node.meta.pop(TAG, None)}
+    for node in map(nodes.__getitem__, names):
+        results = [node, *(user for user in node.users if user.target is operator.getitem)]
+        around = [each for each in node.all_input_nodes if each.target in DEQUANTIZE_OPS]
+        around += [user for each in results for user in each.users if user.target in QUANTIZE_OPS]
+        members = tagged.intersection([*results, *around])
+        if not any(TAG in each.meta for each in members):
+            tags.append(tag := f"alone{len(tags)}")
+            for each in members:
+                each.meta[TAG] = tag
+    return tags

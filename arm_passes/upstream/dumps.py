@@ -1,0 +1,33 @@
+"""Holds back the intermediate files of a lowering that may yet be dropped."""
+
+import copy
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch.export import ExportedProgram
+
+
+@contextmanager
+def collecting_dumps(compile_spec: Any) -> Iterator[tuple[Any, dict[str, bytes]]]:
+    """Yields a spec to lower with, and a dict that holds its files by name afterwards."""
+    files: dict[str, bytes] = {}
+    if not compile_spec.path_for_intermediates:
+        yield compile_spec, files
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield copy.copy(compile_spec).dump_intermediate_artifacts_to(folder), files
+        files |= {each.name: each.read_bytes() for each in Path(folder).iterdir() if each.is_file()}
+
+
+def write_dumps(files: dict[str, bytes], compile_spec: Any, partition: ExportedProgram) -> None:
+    """Arm puts a partition's tag in the names, and it may have had another on trial."""
+    tags = (node.meta.get("delegation_tag") for node in partition.graph.nodes)
+    tag = next(filter(None, tags), "")
+    for name, data in files.items():
+        (folder := Path(compile_spec.path_for_intermediates)).mkdir(parents=True, exist_ok=True)
+        data = re.sub(rb"(?<=_)tag\d+(?=_)", tag.encode(), data) if name.startswith("desc") else data
+        (folder / re.sub(r"(?<=_)tag\d+(?=_)", tag, name)).write_bytes(data)
