@@ -11,14 +11,14 @@ import torch
 from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node
 
-from arm_passes.passes.constants import add_constant, constant_data
+from arm_passes.passes.constants import LONGEST_TABLE, add_constant, constant_data
 from arm_passes.passes.rewrite import Builder, Rewrite, dtype_of, first_input, is_float, operands, shape_of
 from arm_passes.passes.size_values import size_tensor
 from arm_passes.passes.value_ranges import ValueRanges
 from arm_passes.passes.wide import is_computable
 from arm_passes.symbolic.canonical import touches_dynamic
-from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, bounds
-from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, current_spec, edge, tosa
+from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, always_equal, bounds
+from arm_passes.upstream.arm import CAST, DEQUANTIZE, QUANTIZE, current_spec, edge, tosa
 
 
 def gathered(build: Builder, x: Node, axis: int, index: Node) -> Node:
@@ -32,6 +32,22 @@ def gathered(build: Builder, x: Node, axis: int, index: Node) -> Node:
 def quotient(build: Builder, x: Node, divisor: Size) -> Node:
     """An int32 tensor divided by a size, rounded toward zero."""
     return build(tosa.INTDIV.default, x, size_tensor(build, divisor, torch.int32, len(shape_of(x))))
+
+
+def _stored(x: Node) -> Node:
+    """The integers behind a dequantized tensor: Arm would not carry its scale through our views."""
+    return first_input(x) if x.target == DEQUANTIZE else x
+
+
+def _as_result(build: Builder, node: Node, picked: Node) -> Node:
+    """What replaces ``node``, given the elements ``picked`` from its stored input."""
+    source, picked = first_input(node), build.view(picked, shape_of(node))
+    if source.target != DEQUANTIZE:
+        return picked
+    for user in [each for each in node.users if each.target == QUANTIZE and each.args[1:] == source.args[1:]]:
+        user.replace_all_uses_with(picked)
+        user.graph.erase_node(user)
+    return build(DEQUANTIZE, picked, *source.args[1:], **source.kwargs)
 
 
 def _indices(node: Node) -> dict[int, Node]:
@@ -90,8 +106,7 @@ class DecomposeDynamicIndexPass(Rewrite):
         if not self.is_taken(node):
             return None
         x, indices = first_input(node), _indices(node)
-        dequantize = x if x.target == DEQUANTIZE else None
-        x = first_input(x) if dequantize else x  # Arm would not carry the scale through the views.
+        x = _stored(x)
         shape, first = shape_of(x), min(indices)
         if max(indices) - first >= len(indices):  # Where the indexed axes are apart, torch puts them first.
             x, first = build.permute(x, [*indices, *(a for a in range(len(shape)) if a not in indices)]), 0
@@ -103,12 +118,59 @@ class DecomposeDynamicIndexPass(Rewrite):
         moved, last = shape_of(x), first + len(indices)
         x = build.view(x, [*moved[:first], math.prod(moved[first:last]), *moved[last:]])
         rows = gathered(build, x, first, build.view(flat, [math.prod(shape_of(flat))]))
-        result = build.view(rows, shape_of(node))
-        if dequantize is None:
-            return result
-        for user in [
-            each for each in node.users if each.target == QUANTIZE and each.args[1:] == dequantize.args[1:]
-        ]:
-            user.replace_all_uses_with(result)
-            user.graph.erase_node(user)
-        return build(DEQUANTIZE, result, *dequantize.args[1:], **dequantize.kwargs)
+        return _as_result(build, node, rows)
+
+
+class DecomposeGatherPass(Rewrite):
+    """Turns ``gather`` into an ``index_select`` from all the rows, laid end to end."""
+
+    targets = (edge.gather.default, CAST)
+
+    @classmethod
+    def takes(cls, node: Node, spec: Any) -> bool:
+        if node.target == CAST:  # To the int64 that torch wants of an index.
+            readers = [
+                each for each in node.users if each.target == edge.gather.default and each.args[0] is not node
+            ]
+            return 0 < len(readers) == len(node.users) and all(cls.takes(each, spec) for each in readers)
+        x, index = first_input(node), operands(node)["index"]
+        is_narrow = index.target == CAST and dtype_of(first_input(index)) == torch.int32
+        if not is_narrow or spec.is_U55_subset or not shape_of(x) or not shape_of(index):
+            return False
+        rows = math.prod(
+            size
+            for axis, size in enumerate(shape_of(index))
+            if axis != operands(node)["dim"] % len(shape_of(x))
+        )
+        if bounds(rows)[1] > LONGEST_TABLE:
+            return False
+        if is_float(x):
+            return touches_dynamic(node) and is_computable(node, spec)
+        return dtype_of(x) in (torch.bool, torch.int32) and (
+            touches_dynamic(node) or not spec.support_integer()
+        )
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if node.target == CAST or not self.is_taken(node):
+            return None
+        x, index, rank = _stored(first_input(node)), first_input(operands(node)["index"]), len(shape_of(node))
+        axis = operands(node)["dim"] % rank
+        for other in (each for each in range(rank) if each != axis):  # The index may be the smaller there.
+            if not always_equal(shape_of(x)[other], shape_of(index)[other]):
+                x = build.slice(x, other, 0, shape_of(index)[other])
+        order = [*(each for each in range(rank) if each != axis), axis]
+        x, index = (each if axis == rank - 1 else build.permute(each, order) for each in (x, index))
+        (*leading, count), length = shape_of(index), shape_of(x)[-1]
+        index = build.view(index, [rows := math.prod(leading), count])
+        if not always_equal(rows, 1):
+            starts = build(
+                edge.mul.Scalar, build(edge.arange.start_step, 0, rows, 1, dtype=torch.int32), length
+            )
+            index = build(edge.add.Tensor, index, build.view(starts, [rows, 1]))
+        picked = gathered(build, build.view(x, [rows * length]), 0, build.view(index, [rows * count]))
+        picked = build.view(picked, [*leading, count])
+        return _as_result(
+            build,
+            node,
+            picked if axis == rank - 1 else build.permute(picked, list(map(order.index, range(rank)))),
+        )

@@ -21,7 +21,7 @@ _forbidden: ContextVar[bool] = ContextVar("guards_forbidden", default=False)
 _lock = threading.Lock()
 
 _SHORTCUTS = {
-    ("fake_impls", "conv"),
+    ("torch._subclasses.fake_impls", "conv"),
     ("torch._functorch._aot_autograd.functional_utils", "has_same_metadata"),
 }
 

@@ -3,6 +3,7 @@
 import copy
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,8 +26,8 @@ def collecting_dumps(compile_spec: Any) -> Iterator[tuple[Any, dict[str, bytes]]
 
 def write_dumps(files: dict[str, bytes], compile_spec: Any, partition: ExportedProgram) -> None:
     """Arm puts a partition's tag in the names, and it may have had another on trial."""
-    tags = (node.meta.get("delegation_tag") for node in partition.graph.nodes)
-    tag = next(filter(None, tags), "")
+    tags = (node.meta.get("delegation_tag") for node in partition.graph.nodes if node.op == "call_function")
+    tag = Counter(filter(None, tags)).most_common(1)[0][0] if files else ""
     for name, data in files.items():
         (folder := Path(compile_spec.path_for_intermediates)).mkdir(parents=True, exist_ok=True)
         data = re.sub(rb"(?<=_)tag\d+(?=_)", tag.encode(), data) if name.startswith("desc") else data

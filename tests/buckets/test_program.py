@@ -15,7 +15,9 @@ from torch.export import Dim
 import arm_passes
 from arm_passes.buckets import BucketError, Manifest, UsageError, compile_buckets
 from arm_passes.model.lower import delegates_of
+from arm_passes.passes.channel_groups import SplitOutputChannelsPass
 from arm_passes.upstream import hardware
+from benchmarks.buckets import depthwise
 from tests.buckets.checks import run_quantized, run_tosa, steps
 from tests.buckets.models import CONVOLUTIONS, NETWORKS, SCALED, Case, masked_program
 
@@ -113,28 +115,43 @@ def test_a_failed_save_leaves_the_old_files(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["net.pte"]
 
 
+@functools.cache
+def shared():
+    return compile_buckets(ONE_LAYER.build()[1], EthosUCompileSpec(U85), ONE_LAYER.shapes, share_weights=True)
+
+
+@pytest.mark.slow
+def test_grouped_channels_are_right_and_encoded_alike(tmp_path):
+    side = torch.export.Dim("side", min=16, max=64)
+    options = {"target": "ethos-u55-128", "buckets": ["1x3x16x16", "1x3x40x40"], "share_weights": True}
+    report = arm_passes.verify(
+        depthwise(), (torch.rand(1, 3, 16, 16),), dynamic_shapes=({2: side, 3: side},), **options
+    )
+    assert report.ok and report.manifest.saved_bytes > 60_000, report
+    assert any("FileDataLoader" in each for each in report.manifest.requires)
+
+
 def test_equal_weights_are_stored_once(tmp_path):
-    _, result = built(ONE_LAYER, U85)
+    result = shared()
     (weights,) = {each.weights for method in result.methods.values() for each in method.delegates.values()}
     assert result.pte.count(weights) == (1 if hardware.CAN_SHARE_WEIGHTS else 2)
     assert result.manifest.saved_bytes == len(weights) * hardware.CAN_SHARE_WEIGHTS
 
     spec = EthosUCompileSpec(U85).dump_intermediate_artifacts_to(str(tmp_path))
-    apart = compile_buckets(
-        ONE_LAYER.build()[1], spec, ONE_LAYER.shapes, calibration=ONE_LAYER.inputs(), share_weights=False
-    )
-    assert apart.pte.count(weights) == 2 and apart.manifest.saved_bytes == 0
+    apart = compile_buckets(ONE_LAYER.build()[1], spec, ONE_LAYER.shapes)
+    assert apart.manifest.saved_bytes == 0 and apart.manifest.requires == ()
     assert {path.parent.name for path in tmp_path.glob("*/out.tosa")} == set(apart.methods)
 
 
 if hardware.CAN_SHARE_WEIGHTS:
 
     def test_a_shared_block_is_encoded_as_upstream_encodes_an_external_one():
-        _, result = built(ONE_LAYER, U85)
+        result = shared()
         placements = ethosu.compile_spec.VelaExternalBlockPlacements(weight_data="buckets")
         spec = EthosUCompileSpec(U85, external_block_placements=placements)
         for method in result.methods.values():
             partitioners = [arm_passes.EthosUPartitioner(spec)]
+            partitioners[0].last_passes = (SplitOutputChannelsPass,)
             lowered = to_edge_transform_and_lower(method.exported, partitioner=partitioners)
             (delegate,) = delegates_of(lowered.exported_program())
             assert delegate.processed_bytes in result.pte

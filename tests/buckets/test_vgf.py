@@ -26,7 +26,7 @@ def runtime():
 
 def run(runtime, result, inputs):
     runtime.load(result.pte)
-    return runtime.run(result.manifest.pick(*inputs).method, inputs)
+    return runtime.run(result.manifest.pick(*inputs).method, inputs)[0]
 
 
 @pytest.mark.vgf

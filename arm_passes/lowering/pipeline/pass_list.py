@@ -16,7 +16,7 @@ from arm_passes.passes.cumsum import DecomposeDynamicCumsumPass
 from arm_passes.passes.elementary import DecomposeElementaryPass
 from arm_passes.passes.exact_slice import ClampSliceBoundsPass
 from arm_passes.passes.exact_tables import ExactTablesPass
-from arm_passes.passes.gather import DecomposeDynamicIndexPass, WrapNegativeIndicesPass
+from arm_passes.passes.gather import DecomposeDynamicIndexPass, DecomposeGatherPass, WrapNegativeIndicesPass
 from arm_passes.passes.half_precision import AccumulateInFloat32Pass, ComputeInFloat32Pass
 from arm_passes.passes.infinities import ReplaceInfAndLimitValuesPass
 from arm_passes.passes.int64 import NarrowInt64Pass
@@ -106,6 +106,7 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
             DecomposeDynamicRollPass,
             WrapNegativeIndicesPass,
             DecomposeDynamicIndexPass,
+            DecomposeGatherPass,
             IntegersInFloatPass,
         ),
         "DecomposeMeanDimPass": (LowerQuantizedScalingPass,),

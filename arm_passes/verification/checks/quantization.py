@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from arm_passes.lowering.provenance import source_line
-from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name
+from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name, short_name
 from arm_passes.model.samples import Sample
 from arm_passes.verification.compare import decibels, output_names
 from arm_passes.verification.report.data import POOR, Finding, Layer
@@ -97,6 +97,10 @@ def _worst_layers(converted: EagerRunner, samples: Sequence[Sample]) -> list[Lay
             reached[node] = min(max(own[node], following[node]), _CLEAN)
             cause = _cause(node, torch.cat([each.flatten() for each in exact[node]]))
             layer = node.all_input_nodes[0]
+            if not cause and short_name(layer) in ("rsqrt", "reciprocal") and own[node] < POOR:
+                cause = (
+                    "it divides by a sum with few steps to it, as a norm or a softmax does; give it 16 bits"
+                )
             found = Layer(layer.name, operator_name(layer), source_line(layer), round(own[node], 1), cause)
             falls += [(before - reached[node], found)] * (before > reached[node] or "mask" in (cause or ""))
     falls.sort(key=lambda each: -each[0])
