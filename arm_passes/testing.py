@@ -1,18 +1,23 @@
-"""The differential check of one pass, for the tests of its author.
+"""For users' own tests: the differential check of one pass, and buckets on the reference model.
 
 def test_my_pass():
     check_pass(MyPass(), Net(), (torch.randn(2, 9, 8),), dynamic_shapes=({1: Dim("t", min=4, max=24)},))
 """
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
+from arm_passes.buckets.program import BucketedProgram
+from arm_passes.buckets.runner import Runner
 from arm_passes.model.errors import summarize
 from arm_passes.model.exported import Model, Source, evaluating, export_model
+from arm_passes.model.graphs import State
 from arm_passes.model.quantize import output_steps, quantize, why_not_to_quantize
 from arm_passes.model.samples import Sample
 from arm_passes.model.target import Target
@@ -32,8 +37,9 @@ from arm_passes.verification.inputs.values import make_sample
 from arm_passes.verification.options import Options
 from arm_passes.verification.report.data import Finding
 from arm_passes.verification.report.text import describe
+from arm_passes.verification.runners.reference import Executor
 
-__all__ = ["PassCheckError", "check_pass"]
+__all__ = ["PassCheckError", "check_pass", "reference_runner"]
 
 Pass = type | Callable[[torch.fx.GraphModule], Any]
 
@@ -188,3 +194,16 @@ def check_pass(
                 findings.append(Finding("round-trip", problem))
     if findings:
         raise PassCheckError(findings)
+
+
+@contextlib.contextmanager
+def reference_runner(program: BucketedProgram, timeout: float = 600) -> Iterator[Runner]:
+    """A ``Runner`` for the TOSA behind each bucket, on the reference model. It keeps state as a device does."""
+    graphs = {key: each.tosa for method in program.methods.values() for key, each in method.delegates.items()}
+    is_shared, states = any(each.shared for each in program.manifest.state), defaultdict[str, State](dict)
+    with Executor(timeout=timeout, tosa_of=graphs.__getitem__) as executor:
+
+        def execute(name: str, inputs: Sequence[torch.Tensor]) -> list[Any]:
+            return executor.run(program.methods[name].lowered, inputs, states["" if is_shared else name])
+
+        yield Runner(program.manifest, execute)

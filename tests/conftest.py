@@ -16,6 +16,7 @@ torch._export.utils._materialize_cpp_cia_ops = functools.cache(torch._export.uti
 
 def pytest_collection_finish():
     gc.freeze()  # Otherwise each collection walks all of torch.
+    gc.set_threshold(50_000, 20, 20)  # Collecting graphs as they are built is a sixth of the time.
 
 
 def pytest_addoption(parser):

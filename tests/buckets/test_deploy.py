@@ -1,5 +1,6 @@
 """What a device needs of buckets: integers, state, any size, and files to test it with."""
 
+import contextlib
 import json
 import subprocess
 from pathlib import Path
@@ -17,9 +18,9 @@ from torch.export import Dim
 
 import arm_passes
 from arm_passes import buckets
-from arm_passes.buckets import Manifest, NoBucketError, Runner, compile_buckets
+from arm_passes.buckets import Manifest, NoBucketError, compile_buckets
+from arm_passes.testing import reference_runner
 from arm_passes.upstream.arm import RELEASE
-from arm_passes.verification.runners.reference import Executor
 from tests.buckets.models import CONVOLUTIONS
 from tests.corpus import One
 from tests.schemas import validated
@@ -30,17 +31,8 @@ U85, LENGTH = "ethos-u85-256", {1: Dim("t", min=2, max=16)}
 
 @pytest.fixture
 def runner():
-    with Executor() as executor:
-
-        def make(result):
-            executor.tosa_of = {
-                k: v.tosa for each in result.methods.values() for k, v in each.delegates.items()
-            }.get
-            return Runner(
-                result.manifest, lambda name, inputs: executor.run(result.methods[name].lowered, inputs)
-            )
-
-        yield make
+    with contextlib.ExitStack() as stack:
+        yield lambda result: stack.enter_context(reference_runner(result))
 
 
 def plans(pte):
@@ -131,7 +123,7 @@ def test_an_export_for_each_size(tmp_path):
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
-def test_state(is_shared):
+def test_state(runner, is_shared):
     program = torch.export.export(Accumulator(), (torch.randn(5, 4),), dynamic_shapes=({0: LENGTH[1]},))
     result = compile_buckets(
         program, TosaCompileSpec("TOSA-1.0+FP"), [(2, 4), (16, 4)], share_state=is_shared
@@ -149,6 +141,9 @@ def test_state(is_shared):
     assert [each.allocation_info.memory_id for each in states] == [1 + is_shared] * 2
     assert result.manifest.state == (buckets.Buffer("state", "float32", (4,), is_shared),)
     assert bool(result.manifest.requires) == is_shared
+    run, model, (first, second) = runner(result), Accumulator(), (torch.randn(n, 4) for n in (2, 16))
+    torch.testing.assert_close(run(first), [model(first)])
+    torch.testing.assert_close(run(second), [(model if is_shared else Accumulator())(second)])
 
 
 @pytest.mark.parametrize(
