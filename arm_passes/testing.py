@@ -198,7 +198,7 @@ def check_pass(
 
 @contextlib.contextmanager
 def reference_runner(program: BucketedProgram, timeout: float = 600) -> Iterator[Runner]:
-    """A ``Runner`` for the TOSA behind each bucket, on the reference model. It keeps state as a device does."""
+    """A ``Runner`` for the TOSA behind each bucket, on the reference model, with its state."""
     graphs = {key: each.tosa for method in program.methods.values() for key, each in method.delegates.items()}
     is_shared, states = any(each.shared for each in program.manifest.state), defaultdict[str, State](dict)
     with Executor(timeout=timeout, tosa_of=graphs.__getitem__) as executor:
