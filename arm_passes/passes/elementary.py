@@ -1,4 +1,4 @@
-"""``log1p``, ``expm1``, ``asin``, ``acos``, ``asinh`` and powers, in float
+"""``log1p``, ``expm1``, ``asin``, ``acos``, ``atan``, hyperbolic functions and powers, in float
 -> formulas that hold on the whole domain
 
 Stock uses series far from where they converge, and TOSA's ``POW`` takes positive bases only. In int8 each of
@@ -6,13 +6,15 @@ these is a table of torch's own values.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from torch.fx import Node
 
 from arm_passes.passes.formula import Term, polynomial, term_of, where
-from arm_passes.passes.rewrite import Builder, Rewrite, is_float, is_quantized, operands
+from arm_passes.passes.rewrite import Builder, Rewrite, is_float, is_quantized, operands, shape_of
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.upstream.arm import edge
 
 
@@ -48,8 +50,32 @@ def _acos(x: Term) -> Term:
 
 def _asinh(x: Term) -> Term:
     size = abs(x)
-    inverse = size.call("reciprocal")
+    inverse = where(size < 1e-18, 1e-18, size).call("reciprocal")  # Its square must be finite.
     return _log1p(size + size / (inverse + (inverse * inverse + 1).sqrt())).signed_like(x)
+
+
+def _atan(x: Term) -> Term:
+    is_far = abs(x) > 1
+    near = where(is_far, abs(x).call("reciprocal"), abs(x))
+    half = near / ((near * near + 1).sqrt() + 1)  # The tangent of half the angle.
+    angle = half * polynomial(half * half, [2 * (-1) ** n / (2 * n + 1) for n in range(8)])
+    return where(is_far, -angle + math.pi / 2, angle).signed_like(x)
+
+
+def _half_exponentials(x: Term) -> tuple[Term, Term]:
+    """Half of ``exp(|x|)``, which is finite for a little longer than the whole; and half of ``exp(-|x|)``."""
+    root = (abs(x) * 0.5).call("exp")
+    rising = root * 0.5 * root
+    return rising, rising.call("reciprocal") * 0.25
+
+
+def _cosh(x: Term) -> Term:
+    return operator.add(*_half_exponentials(x))
+
+
+def _sinh(x: Term) -> Term:
+    series = x * polynomial(x * x, [1 / math.factorial(n) for n in range(1, 10, 2)])
+    return where(abs(x) > 0.75, operator.sub(*_half_exponentials(x)).signed_like(x), series)
 
 
 def _power(base: Term, exponent: Term) -> Term:
@@ -67,7 +93,23 @@ def _logit(x: Term, eps: float | None) -> Term | None:
     return where(x < eps, eps, where(x > 1 - eps, 1 - eps, x)).call("logit") if eps and eps > 0.5 else None
 
 
+def _root(x: Term, exponent: float = 0.5) -> Term | None:
+    """``POW`` is unpredictable for a negative or infinite base, even where a ``where`` drops the result.
+
+    A static graph keeps stock's bytes.
+    """
+    if not is_dynamic(shape_of(x.node)):
+        return None
+    is_plain = where(x * 0.5 < x, x, 0) > 0  # Positive and finite.
+    ends = x.call("rsqrt")  # NaN below 0, infinity at 0, and 0 at infinity
+    return where(
+        is_plain, where(is_plain, x, 1).power(exponent), ends.call("reciprocal") if exponent > 0 else ends
+    )
+
+
 def _constant_power(x: Term, exponent: Any) -> Term | None:
+    if isinstance(exponent, float) and exponent % 1:
+        return _root(x, exponent)
     if not isinstance(exponent, int | float) or exponent >= 0 or exponent % 1:
         return None
     return Term(x.build, x.build(edge.pow.Tensor_Scalar, x.node, -int(exponent))).call("reciprocal")
@@ -77,6 +119,10 @@ _FORMULAS: dict[Any, Callable[..., Term | None]] = {
     edge.acos.default: _acos,
     edge.asin.default: _asin,
     edge.asinh.default: _asinh,
+    edge.atan.default: _atan,
+    edge.cosh.default: _cosh,
+    edge.sinh.default: _sinh,
+    edge.sqrt.default: _root,
     edge.expm1.default: _expm1,
     edge.log1p.default: _log1p,
     edge.logit.default: _logit,

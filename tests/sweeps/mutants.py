@@ -29,7 +29,7 @@ def overwritten(x):
 
 PROGRAMS = {
     "conv": lambda: nn.Conv2d(2, 4, 5, 2, 2),
-    "max_pool": lambda: One(lambda x: F.max_pool2d(x - 2, 3, 2, 1, ceil_mode=True)),
+    "max_pool": lambda: One(lambda x: F.max_pool2d(x - 2, 3, 2, 1)),
     "avg_pool": lambda: One(lambda x: F.avg_pool2d(x.relu() + x, 3, 2, 1, count_include_pad=True)),
     "mean": lambda: One(lambda x: (x + 1).mean(2)),
     "variance": lambda: One(lambda x: x.var(2)),

@@ -79,6 +79,8 @@ class Trials:
         except KilledError as error:
             return ended("skipped", f"at {format_shapes(sample.shapes)}, {error}")
         except Exception as error:
+            if has_nan and "UNPREDICTABLE" in str(error):  # TOSA's word for an operand outside the domain.
+                return ended("skipped", f"the model itself gives NaN at {format_shapes(sample.shapes)}")
             place = "a delegate" if isinstance(error, ExecutionError) else "an operator on the CPU"
             return ended("failed", f"{place} fails{where}: {summarize(error)}")
         found = self.judge.judge(calls, results, floats)

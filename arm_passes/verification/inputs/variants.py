@@ -93,6 +93,13 @@ def _styles(model: Model, sample: Sample, generator: torch.Generator) -> Iterato
         if far > _LARGE
         else {}
     )
+    yield (
+        "no negative values",
+        [
+            each.abs() if is_data and each.min() < 0 else each
+            for each, is_data in zip(sample.inputs, data, strict=True)
+        ],
+    )
     for style, scale in scales.items():
         yield (
             style,

@@ -146,8 +146,9 @@ def test_state_in_int8():
     assert report.ok and report.proof.proved and report.sqnr[0] > 30, report
 
 
-def test_a_nan_of_the_models_own_is_no_fault():
-    report = verify(One(torch.log), torch.randn(5, 4), trials=3)
+@pytest.mark.parametrize("shapes", [None, ({0: Dim("t", max=9)},)], ids=["static", "dynamic"])
+def test_a_nan_of_the_models_own_is_no_fault(shapes):
+    report = arm_passes.verify(One(torch.sqrt), (torch.randn(5, 4),), dynamic_shapes=shapes, trials=3)
     assert report.ok and "itself gives NaN" in str(report)
 
 
