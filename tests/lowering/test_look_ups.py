@@ -41,8 +41,8 @@ def test_one_delegate_but_for_casts(function, target):
     assert report.ok and report.delegates == 1 and report.proof.proved, str(report)
 
 
-def test_a_range_across_torchs_choice_of_convolution_kernel():
-    module = One(lambda x, conv: conv(x), nn.Conv1d(384, 2, 3, 2))
+def test_positions_after_a_convolution_for_which_torch_has_two_kernels():
+    module = One(lambda x, conv: (y := conv(x)) + torch.ones(1500)[: y.shape[2]], nn.Conv1d(384, 2, 3, 2, 1))
     shapes = ({2: 2 * Dim("half", min=2, max=1500)},)
     lowering = harness.lower(
         torch.export.export(module, (torch.randn(1, 384, 8),), dynamic_shapes=shapes), harness.FLOAT

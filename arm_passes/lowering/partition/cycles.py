@@ -6,17 +6,27 @@ Arm's partitioner takes float operators out of a quantized partition after it ha
 import graphlib
 import operator
 from collections import defaultdict
+from itertools import filterfalse
 from typing import Any
 
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from arm_passes.lowering.partition.boundaries import TAG
+from arm_passes.symbolic.canonical import is_size_node
+from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import QUANTIZE_OPS
+
+
+def _is_from_inputs(node: Node) -> bool:
+    """Whether a node is a size that will be recomputed from the program's inputs, whatever it reads now."""
+    value = node.meta.get("val")
+    return is_size_node(node) and not (isinstance(value, SYMBOLIC) and free_unbacked_symbols(value))
 
 
 def _has_cycle(graph: Graph) -> bool:
     needs: dict[Any, set[Any]] = defaultdict(set)
-    for node in graph.nodes:
+    for node in filterfalse(_is_from_inputs, graph.nodes):
         owner = node.meta.get(TAG, node)
         operands = (each.meta.get(TAG, each) for each in node.all_input_nodes if each.op == "call_function")
         needs[owner] |= set(operands) - {owner}
@@ -36,7 +46,11 @@ def split_cycles(graph: Graph, tags: set[str]) -> set[str]:
     for node in reversed(graph.nodes):
         tag = node.meta.get(TAG)
         exits[node] = max(
-            (exits[u] + (tag in tags and u.meta.get(TAG) != tag) for u in node.users), default=0
+            (
+                exits[u] + (tag in tags and u.meta.get(TAG) != tag)
+                for u in filterfalse(_is_from_inputs, node.users)
+            ),
+            default=0,
         )
     members = [node for node in graph.nodes if node.op == "call_function" and node.meta.get(TAG) in tags]
     for node in members:
