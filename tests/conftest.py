@@ -8,6 +8,7 @@ import torch._export.utils
 from torchao.quantization.pt2e import HistogramObserver
 
 from arm_passes.verification.runners.reference import Executor
+from tests.sweeps.table import write_table
 
 torch.set_num_threads(1)
 # torch looks all its operators up again for each decomposition, which is a seventh of a small test's time.
@@ -22,6 +23,7 @@ def pytest_collection_finish():
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=15, help="how many generated programs to check")
     parser.addoption("--programs-seed", type=int, default=0, help="the number of the first generated program")
+    parser.addoption("--table", action="store_true", help="write the outcomes of `make opinfo` into the docs")
     parser.addoption("--samples", type=int, default=2, help="how many of each operator's samples to check")
 
 
@@ -56,6 +58,8 @@ def pytest_terminal_summary(terminalreporter):
         for outcome, detail in (value for key, value in report.user_properties if key == "tally"):
             name, _, target = report.nodeid.partition("[")[2].rstrip("]").rpartition("-")
             outcomes[target, outcome].append(f"{name} ({detail})" if detail else name)
+    if terminalreporter.config.getoption("table") and not terminalreporter.getreports("failed"):
+        write_table({key: [each.partition(" (")[0] for each in names] for key, names in outcomes.items()})
     for (target, outcome), names in sorted(outcomes.items()):
         terminalreporter.write_line(f"{target:6}{len(names):5}  {outcome}")
         if terminalreporter.verbosity >= 0:
