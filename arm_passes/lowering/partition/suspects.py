@@ -36,7 +36,7 @@ def like_those_that_failed(failures: Sequence[Failure], nodes: dict[str, Node]) 
 
 def isolate(program: ExportedProgram, names: Collection[str]) -> list[str]:
     """Tags each of these operators, with its q and dq, as a partition of its own; and nothing else."""
-    nodes, tags = dict(named_nodes(program.graph_module)), []
+    nodes, tags = dict(named_nodes(program.graph_module)), list[str]()
     tagged = {node for node in nodes.values() if node.meta.pop(TAG, None)}
     for node in map(nodes.__getitem__, names):
         results = [node, *(user for user in node.users if user.target is operator.getitem)]
