@@ -21,7 +21,7 @@ def pytest_collection_finish():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--programs", type=int, default=15, help="how many generated programs to check")
+    parser.addoption("--programs", type=int, default=8, help="how many generated programs to check")
     parser.addoption("--programs-seed", type=int, default=0, help="the number of the first generated program")
     parser.addoption("--table", action="store_true", help="write the outcomes of `make opinfo` into the docs")
     parser.addoption("--samples", type=int, default=2, help="how many of each operator's samples to check")

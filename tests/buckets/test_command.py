@@ -38,7 +38,7 @@ def test_writes_a_program_and_its_manifest(capfd):
     assert cli.main([str(EXAMPLE), "--target", "ethos-u85-256", *buckets, *files]) == 0
     output = capfd.readouterr()
     text, manifest = " ".join(output.out.split()), Manifest.load("mon réseau.pte")
-    assert output.err == "" and text.endswith("Verified 2 buckets.")
+    assert output.err == "" and "Verified 2 buckets. SQNR " in text
     assert "command stream itself was not executed" in text
     for bucket in manifest.buckets:
         assert f"{bucket.method} {bucket.cost.flash_bytes:,}" in text and f"{bucket.cost.cycles:,}" in text

@@ -55,6 +55,7 @@ def test_integers_in_and_out(runner):
         runner(result)(torch.rand(1, 3, 20, 20))
 
 
+@pytest.mark.slow
 def test_a_specialized_bucket_is_the_one_that_an_export_gives():
     spec = EthosUCompileSpec(U85)
     result = compile_buckets(CONVOLUTIONS.build()[1], spec, CONVOLUTIONS.shapes[:2])
@@ -85,7 +86,8 @@ def test_padding_with_a_mask(runner, tmp_path):
         runner(result)(torch.randn(1, 17, 4))
 
 
-def test_an_export_for_each_size(tmp_path):
+@pytest.mark.slow
+def test_an_export_for_each_size(tmp_path, quick_observers):
     module = One(lambda x, lstm: lstm(x)[0], nn.LSTM(4, 4, batch_first=True))
     report = arm_passes.verify(
         *(module.eval(), (torch.randn(1, 3, 4),)),

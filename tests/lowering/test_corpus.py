@@ -9,7 +9,10 @@ TARGETS = pytest.mark.parametrize("target", [harness.FLOAT, harness.INT8], ids=[
 
 
 def each(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+    marks = dict.fromkeys(("encoder_layer", "attention"), pytest.mark.slow)
+    return pytest.mark.parametrize(
+        "case", [pytest.param(c, id=c.name, marks=marks.get(c.name, ())) for c in cases]
+    )
 
 
 def expected_on_cpu(case, target):

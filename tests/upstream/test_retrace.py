@@ -9,7 +9,7 @@ from arm_passes.upstream import retrace
 from tests import corpus, hard_cases, harness
 
 CASES = [*corpus.CASES, *(each for each in hard_cases.FAULTS if "attention" in each.name)]
-QUICK = ("attention_on_tokens", "residual_stride")
+MARKS = {"residual_stride": (), "attention_on_tokens": pytest.mark.slow}
 
 
 class SharedTensors(Observer):
@@ -42,10 +42,7 @@ def tosa_with_both_retraces(lower, monkeypatch):
 
 @pytest.mark.parametrize(
     "case",
-    [
-        pytest.param(each, id=each.name, marks=() if each.name in QUICK else pytest.mark.sweep)
-        for each in CASES
-    ],
+    [pytest.param(each, id=each.name, marks=MARKS.get(each.name, pytest.mark.sweep)) for each in CASES],
 )
 def test_the_same_tosa(case, monkeypatch):
     fast, plain = tosa_with_both_retraces(

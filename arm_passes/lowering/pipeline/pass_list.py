@@ -25,6 +25,7 @@ from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, Us
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.mean import DecomposeDynamicMeanPass
+from arm_passes.passes.moved_scales import RescaleAfterMovesPass
 from arm_passes.passes.pad import RewriteDynamicPadPass
 from arm_passes.passes.promotion import CompareIntegersPass, PromoteOperandsPass
 from arm_passes.passes.quantized_activation import FuseQuantizedActivationPass
@@ -108,6 +109,7 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
             DecomposeDynamicIndexPass,
             DecomposeGatherPass,
             IntegersInFloatPass,
+            RescaleAfterMovesPass,
         ),
         "DecomposeMeanDimPass": (LowerQuantizedScalingPass,),
         "RewriteConvPass": (SplitLongSumsPass,),

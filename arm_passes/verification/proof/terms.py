@@ -75,7 +75,7 @@ class Algebra:
         if formula.get_id() in self._proved or z3.is_true(z3.simplify(formula, som=True, arith_lhs=True)):
             return True
         solver = z3.Solver()
-        solver.set(rlimit=_EFFORT)
+        solver.set(rlimit=_EFFORT, ctrl_c=False)  # Its handler would leave our later waits deaf to Ctrl-C.
         solver.add(*self._given, z3.Not(formula))
         if (answer := solver.check()) == z3.sat:
             return {s: solver.model().eval(each.formula, True).as_long() for s, each in self.symbols.items()}

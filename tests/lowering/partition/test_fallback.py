@@ -168,7 +168,7 @@ def test_a_users_pass_that_branches_on_a_size_yields_no_delegate(executor):
 
 @pytest.mark.parametrize(
     ("ask", "guard"),
-    [(lambda size: size > 6, r"s\d+ > 6"), (int, r"Eq\(s\d+, \d+\)")],
+    [(lambda size: size > 6, "t > 6"), (int, r"Eq\(t, \d+\)")],
     ids=["narrows", "fixes"],
 )
 def test_a_guard_from_a_transform_pass_yields_no_delegate(ask, guard):

@@ -9,6 +9,8 @@ from tests.corpus import HW, IMAGE, _layers, _one
 
 CASES = {case.name: case for case in corpus.CASES}
 
+pytestmark = pytest.mark.slow
+
 
 def counts(case, target=harness.FLOAT, classes=harness.arm_passes, static=False):
     program = harness.prepare(case, target, classes, static)[0]

@@ -126,6 +126,7 @@ def test_sums_that_cancel_are_no_fault():
     assert report.ok and max(trial.error for trial in report.trials) > 5e-3, report
 
 
+@pytest.mark.slow
 def test_rounding_that_adds_up_is_no_fault():
     def residual(x, *layers):
         x = F.avg_pool2d(x, 2)

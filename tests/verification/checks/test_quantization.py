@@ -32,7 +32,7 @@ def test_the_sqnr_is_that_of_the_converted_model(tmp_path):
 
 
 @pytest.mark.parametrize("least", [None, 25])
-def test_a_mask_that_swamps_the_range(least):
+def test_a_mask_that_swamps_the_range(least, quick_observers):
     def masked(x):
         return (x + torch.tensor([0, 0, 0, -1e4])).softmax(-1)
 

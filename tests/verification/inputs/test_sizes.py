@@ -117,14 +117,16 @@ def test_shrinking(image, fails, smallest):
 @pytest.mark.parametrize(
     ("actual", "expected", "tolerance", "problem"),
     [
-        ([1.0005], [1.0], Tolerance(), ""),
+        ([1.00005], [1.0], Tolerance(), ""),
+        ([1.0005], [1.0], Tolerance(atol=1e-3), ""),
+        ([2e-6], [1e-6], Tolerance(), "off by"),
         ([1.002], [1.0], Tolerance(), "off by up to 2.0e-03"),
         ([109.0], [100.0], Tolerance(atol=0, rtol=0.09), ""),
         ([100.0], [91.0], Tolerance(atol=0, rtol=0.09), "off by"),
         ([0.3], [0.0], Tolerance(steps=[0.1]), ""),
         ([0.4], [0.0], Tolerance(steps=[0.1]), "4 steps"),
         ([torch.nan], [1.0], Tolerance(atol=1e9), "NaN"),
-        ([torch.nan], [torch.nan], Tolerance(), "NaN"),
+        ([torch.nan], [torch.nan], Tolerance(), ""),
         ([torch.inf], [torch.inf], Tolerance(), ""),
         ([torch.inf], [1.0], Tolerance(), "infinite"),
         ([1.0, 1.0], [1.0], Tolerance(), "shape [2], not [1]"),

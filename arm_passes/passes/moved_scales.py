@@ -1,0 +1,34 @@
+"""``q(move(dq(x)))``, where the two have different scales
+-> the move at the scale of ``x``, and then a ``RESCALE``
+
+Arm's passes take it that an operator which only moves values has one scale on both sides. That holds where
+its quantizer knows the operator. For one that it does not, such as ``movedim``, the change of scale is lost.
+"""
+
+from torch.fx import Node
+
+from arm_passes.passes.rewrite import Builder, Rewrite, first_input
+from arm_passes.passes.wide import is_between_q_and_dq
+from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge
+
+_COPIES = ("alias", "expand", "permute", "unsqueeze", "view")
+
+
+class RescaleAfterMovesPass(Rewrite):
+    """Runs before q and dq are folded."""
+
+    targets = (
+        *(getattr(edge, f"{name}_copy").default for name in _COPIES),
+        *(edge.select_copy.int, edge.slice_copy.Tensor, edge.squeeze_copy.dim, edge.squeeze_copy.dims),
+        *(getattr(edge, name).default for name in ("amax", "amin", "flip", "index_select", "repeat")),
+    )
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if not is_between_q_and_dq(node):
+            return None
+        parameters = first_input(node).args[1:]
+        others = [user for user in node.users if user.args[1:6] != parameters[:5]]
+        for user in others:
+            after = Builder(user, build.fake_mode)
+            user.replace_input_with(node, after(DEQUANTIZE, after(QUANTIZE, node, *parameters), *parameters))
+        return node if others else None
