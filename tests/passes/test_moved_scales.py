@@ -4,21 +4,10 @@ import pytest
 import torch
 
 from tests import harness
-from tests.corpus import One
-
-ops = torch.ops.quantized_decomposed
+from tests.corpus import SEQ, T, _one
 
 
-def rounded(x, scale, zero_point):
-    parameters = scale, zero_point, -128, 127, torch.int8
-    return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *parameters), *parameters)
-
-
-@pytest.mark.parametrize(
-    "shapes", [None, ({0: torch.export.Dim("n", min=2, max=9)},)], ids=["static", "dynamic"]
-)
-def test_the_scale_changes(executor, shapes):
-    x, module = torch.randn(5, 4), One(lambda x: rounded(rounded(x, 0.02, 3).movedim(1, 0), 0.05, -20))
-    lowering = harness.lower(torch.export.export(module, (x,), dynamic_shapes=shapes), harness.INT8)
-    assert len(lowering.delegates) == 1
-    torch.testing.assert_close(executor.run(lowering.program, [x]), [module(x)], atol=0.051, rtol=0)
+@pytest.mark.parametrize("static", [True, False])
+def test_the_scale_changes(executor, static):
+    case = _one("", lambda x: torch.cat([x.tanh().movedim(2, 0), x.permute(2, 0, 1) * 3.0]), SEQ, T)
+    assert harness.check(executor, case, harness.INT8, static=static).cpu_targets == []
