@@ -171,10 +171,13 @@ def lower_checked(program, target, classes=arm_passes):
 
 
 def check(executor, case, target, classes=arm_passes, static=False, delegated=True, **options):
-    """Lowers once, and calls one instance at every trial size. Something must be delegated, or nothing."""
+    """Lowers once, and calls one instance at every trial size. Something must be delegated, or nothing.
+
+    With ``delegated`` None, the caller checks what stays on the CPU.
+    """
     program, module, sizes = prepare(case, target, classes, static, **options)
     lowering, state = lower_checked(program, target, classes), {}
-    assert bool(lowering.delegates) == delegated, lowering.partitioner.cpu_operators
+    assert delegated is None or bool(lowering.delegates) == delegated, lowering.partitioner.cpu_operators
     for each in sizes:
         assert_matches(executor, lowering, program, module, case.inputs(each), state)
     return lowering

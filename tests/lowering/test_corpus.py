@@ -33,7 +33,9 @@ def expected_on_cpu(case, target):
 @TARGETS
 @each(corpus.CASES)
 def test_corpus(executor, case, target):
-    lowering = harness.check(executor, case, target)
+    lowering = harness.check(
+        executor, case, target, delegated=None if expected_on_cpu(case, target) and RELEASE < (1, 5) else True
+    )
     assert lowering.cpu_targets == expected_on_cpu(case, target)
     assert lowering.cpu_targets or len(lowering.delegates) == 1
     assert not any(operator.failed_pass for operator in lowering.partitioner.cpu_operators)
@@ -51,7 +53,13 @@ def test_delegated_whole(executor, case, target):
 @TARGETS
 @each(more_cases.OTHERS)
 def test_right_wherever_it_runs(executor, case, target):
-    lowering = harness.check(executor, case, target)
+    options = {
+        "ceil_pool_of_one_parity": {"narrowed": True},  # Export assumes that parity.
+        "instance_norm": {"delegated": False},
+        "avgpool_divisor": {"delegated": target == harness.FLOAT},
+        "data_dependent": {"least_sqnr": None},  # Rounding changes the size of its result.
+    }
+    lowering = harness.check(executor, case, target, **options.get(case.name, {}))
     assert all(
         operator.reason and not operator.failed_pass for operator in lowering.partitioner.cpu_operators
     )

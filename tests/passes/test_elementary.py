@@ -11,7 +11,8 @@ def test_to_six_digits(executor):
     x, module = torch.cat([x, -x]), One(lambda x: (x.atan(), x.sinh(), x.cosh(), x.asinh()))
     lowering = harness.lower(torch.export.export(module, (x,)), harness.FLOAT)
     assert lowering.cpu_targets == []
-    torch.testing.assert_close(executor.run(lowering.program, [x]), list(module(x)), rtol=3e-6, atol=0)
+    expected = [each.float() for each in module(x.double())]
+    torch.testing.assert_close(executor.run(lowering.program, [x]), expected, rtol=3e-6, atol=0)
 
 
 def test_roots_outside_their_domain(executor):

@@ -35,6 +35,7 @@ FIRST_LOWERED = [
 
 @pytest.mark.parametrize(("release", "target", "case"), FIRST_LOWERED, ids=lambda x: getattr(x, "name", ""))
 def test_the_reason_names_the_release(executor, release, target, case):
-    reasons = [each.reason for each in harness.check(executor, case, target).partitioner.cpu_operators]
+    lowering = harness.check(executor, case, target, delegated=release <= RELEASE or None)
+    reasons = [each.reason for each in lowering.partitioner.cpu_operators]
     assert bool(reasons) == (release > RELEASE), reasons
     assert [each for each in reasons if "needs executorch {}.{}".format(*release) not in each] == []
