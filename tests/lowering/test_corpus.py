@@ -54,7 +54,7 @@ def test_delegated_whole(executor, case, target):
 @each(more_cases.OTHERS)
 def test_right_wherever_it_runs(executor, case, target):
     options = {
-        "ceil_pool_of_one_parity": {"narrowed": True},  # Export assumes that parity.
+        "ceil_pool_of_one_parity": {"narrowed": True, "delegated": False},  # Export assumes that parity.
         "instance_norm": {"delegated": False},
         "avgpool_divisor": {"delegated": target == harness.FLOAT},
         "data_dependent": {"least_sqnr": None},  # Rounding changes the size of its result.
