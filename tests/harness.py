@@ -17,6 +17,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import arm_passes
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
+from arm_passes.upstream.arm import aten_op
 from arm_passes.upstream.flatbuffer import read_blocks
 from arm_passes.verification.runners.eager import Interpreter
 from arm_passes.verification.stepwise import InStep
@@ -119,7 +120,7 @@ class Lowering:
     def cpu_targets(self):
         """Read from the graph, not from what the partitioner says of itself."""
         return [
-            str(getattr(node.target, "_op", node.target))
+            str(aten_op(node.target))
             for node in self.program.graph.nodes
             if node.op == "call_function"
             and node.target is not operator.getitem
