@@ -1,7 +1,7 @@
 """An int8 matrix product whose sum can pass the 32 bits of TOSA's accumulator
 -> one product for each part of the inner axis, each rescaled before they are added
 
-Declined: an inner axis that needs more than 64 parts, and a sum or convolution that can overflow.
+Declined: an inner axis that is more than 64 times too long, and a sum or convolution that can overflow.
 """
 
 import math
@@ -86,6 +86,7 @@ class SplitLongSumsPass(Rewrite):
         parts = -(-bounds(inner)[1] // (LARGEST_SIZE // math.prod(map(_reach, zero_points))))
         if parts == 1:
             return None
+        parts *= 2  # A RESCALE by a half takes 31 bits, not 32.
         length = (inner + parts - 1) // parts
         margin = 0, length * parts - inner
         left = build.view(fit(build, left, {2: margin}, zero_points[0]), [batch, rows, parts, length])  # type: ignore[arg-type]
