@@ -14,7 +14,7 @@ from arm_passes.buckets.parts import Part
 from arm_passes.buckets.runner import cropped, padded
 from arm_passes.model.errors import summarize
 from arm_passes.model.exported import Model
-from arm_passes.model.graphs import Result, user_outputs
+from arm_passes.model.graphs import Result, returned_nodes
 from arm_passes.model.quantize import output_steps
 from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes, format_shapes
@@ -73,10 +73,7 @@ def _crops(model: Model, seen: Sequence[tuple[Shapes, list[Any]]]) -> list[Crop]
 def _declared_sizes(model: Model, buckets: Sequence[Shapes]) -> list[tuple[Shapes, list[Any]]]:
     """The same for every size up to the buckets', as far as the exported program knows them."""
     space = model.space
-    values = [
-        getattr(each, "meta", {}).get("val")
-        for each in user_outputs(model.program, model.program.graph.output_node().args[0])
-    ]  # type: ignore[arg-type]
+    values = [getattr(each, "meta", {}).get("val") for each in returned_nodes(model.program)]
     shapes = [list(map(expression, each.shape)) if torch.is_tensor(each) else None for each in values]
     symbols = {symbol for each in shapes for size in each or () for symbol in size.free_symbols}
     top = {s: max(space.solve(each)[s] for each in buckets) for s in space.ranges}

@@ -9,7 +9,13 @@ from torch.export.graph_signature import OutputKind
 
 from arm_passes.buckets.manifest import Port, Quantization
 from arm_passes.model.errors import UsageError
-from arm_passes.model.graphs import dtype_name, is_dequantize, is_quantize, operator_name, user_outputs
+from arm_passes.model.graphs import (
+    dtype_name,
+    is_dequantize,
+    is_quantize,
+    operator_name,
+    returned_nodes,
+)
 from arm_passes.model.sizes import user_placeholders
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.upstream import exir
@@ -20,7 +26,7 @@ def input_nodes(program: ExportedProgram) -> list[fx.Node]:
 
 
 def output_nodes(program: ExportedProgram) -> dict[str, fx.Node]:
-    returned = user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
+    returned = returned_nodes(program)
     return {
         f"output_{index}": node
         for index, node in enumerate(returned)

@@ -103,6 +103,11 @@ def user_outputs(program: ExportedProgram, outputs: Sequence[Any]) -> list[Any]:
     return [each for spec, each in zip(specs, outputs, strict=True) if spec.kind == OutputKind.USER_OUTPUT]
 
 
+def returned_nodes(program: ExportedProgram) -> list[Any]:
+    """The node of each of the user's outputs, or the constant that stands in its place."""
+    return user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
+
+
 def call_with_control_flow(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call ``target``. Branches and loop bodies may be any callables; torch would trace them."""
     if target is torch.ops.higher_order.cond:

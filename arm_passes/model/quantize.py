@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from arm_passes.model.exported import Model, export_like
-from arm_passes.model.graphs import all_nodes, is_dequantize, user_outputs
+from arm_passes.model.graphs import all_nodes, is_dequantize, returned_nodes
 from arm_passes.model.sizes import user_placeholders
 from arm_passes.upstream.torch_private import schema_of
 
@@ -68,7 +68,7 @@ def _step(node: fx.Node) -> float | None:
 
 def output_steps(program: ExportedProgram) -> list[float | None]:
     """The quantization step of each float output: that of the last dequantize on the way to it."""
-    returned = user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
+    returned = returned_nodes(program)
     values = [each.meta.get("val") if isinstance(each, fx.Node) else None for each in returned]
     return [
         _step(node) if isinstance(value, torch.Tensor) and value.is_floating_point() else None

@@ -26,7 +26,7 @@ from arm_passes.passes.rewrite import (
     operator_of,
     tracing,
 )
-from arm_passes.passes.value_ranges import CASTS, FILLS, MOVES, PICKS, ValueRanges
+from arm_passes.passes.value_ranges import CASTS, COMPARISONS, FILLS, MOVES, PICKS, ValueRanges
 from arm_passes.passes.writes import state_of
 from arm_passes.symbolic.ranges import LARGEST_SIZE
 from arm_passes.symbolic.raw import graph_modules
@@ -35,7 +35,6 @@ from arm_passes.upstream.arm import DEQUANTIZE
 _INDICES = {"embedding": "indices", "index": "indices", "index_put": "indices"}
 _INDICES |= {"gather": "index", "index_copy": "index", "index_select": "index"}
 _TAKE_INT64_ONLY = {"gather", "index_copy"}  # On the CPU. Arm's backend looks through a cast from int32.
-_COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
 # Modulo 2 ** 32 these give the same in either width, so a result that fits is right whatever its operands.
 _MODULAR = MOVES | {"add", "cat", "gather", "index", "index_select", "mul", "neg", "sub", "where"}
 _ORDERED = PICKS | {"clamp", "maximum", "minimum"}
@@ -117,7 +116,7 @@ class _Narrowing:
             return False
         if name in CASTS:
             result = self.converted(first_input(node), dtype_of(node))
-        elif (name in _COMPARISONS or (name in _ARITHMETIC and is_float(node))) and self._operands_fit(node):
+        elif (name in COMPARISONS or (name in _ARITHMETIC and is_float(node))) and self._operands_fit(node):
             result = self._with_narrow_operands(node, build)
         else:
             return False

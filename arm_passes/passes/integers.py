@@ -26,12 +26,11 @@ from arm_passes.passes.rewrite import (
     operator_of,
     shape_of,
 )
-from arm_passes.passes.value_ranges import CASTS, MOVES, ValueRanges
+from arm_passes.passes.value_ranges import CASTS, COMPARISONS, MOVES, ValueRanges
 from arm_passes.symbolic.canonical import has_dynamic_shapes
 from arm_passes.upstream.arm import CAST, current_spec, edge
 
 _EXACT, _HALF = 2**24, 2**16
-_COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
 _MOVING = MOVES | {"cat"}
 _LINEAR = _MOVING | {"constant_pad_nd", "index_select", "neg", "where"}  # Each half can go its own way.
 _SMALL_ONLY = {"abs", "amax", "amin", "clamp", "sum"}
@@ -55,7 +54,7 @@ class IntegersInFloatPass(Rewrite):
     targets = (
         *(
             getattr(getattr(edge, name), form)
-            for name in (*_COMPARISONS, "add", "sub", "mul")
+            for name in (*COMPARISONS, "add", "sub", "mul")
             for form in ("Tensor", "Scalar")
         ),
         *(
@@ -84,7 +83,7 @@ class IntegersInFloatPass(Rewrite):
             return torch.bool in dtypes and len(dtypes) == 2
         if name == "index_select":
             return not is_float(node)
-        is_known = name in _LINEAR | _COMPARISONS | _SMALL_ONLY or name in _CHOICES
+        is_known = name in _LINEAR | COMPARISONS | _SMALL_ONLY or name in _CHOICES
         return is_known and any(map(_is_int32, (node, *node.all_input_nodes))) and not is_float(node)
 
     def call(self, graph_module: GraphModule) -> PassResult:
@@ -156,7 +155,7 @@ class IntegersInFloatPass(Rewrite):
         name, x = operator_of(node), first_input(node)
         if name in CASTS or (dtype_of(x) == torch.bool and name == "index_select"):
             return _with_booleans(node, build)
-        if name in _COMPARISONS:
+        if name in COMPARISONS:
             difference = self._difference(build, x, operands(node)["other"])
             return build(getattr(edge, name).Tensor, difference.node, difference.like(0))
         if name in _CHOICES:

@@ -24,16 +24,16 @@ from arm_passes.passes.rewrite import (
     operator_of,
     shape_of,
 )
+from arm_passes.passes.value_ranges import COMPARISONS
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.fractions import as_fraction
 from arm_passes.symbolic.ranges import bounds, tabulate
 from arm_passes.upstream.arm import CAST, QUANTIZE, current_spec, edge, tosa
 
-_COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
 TENSOR_FORMS = {
     getattr(edge, name).Scalar: getattr(edge, name).Tensor
-    for name in ("add", "sub", "mul", "div", *_COMPARISONS)
+    for name in ("add", "sub", "mul", "div", *COMPARISONS)
 }
 FILLS = {
     torch.ops.aten.scalar_tensor.default: "s",

@@ -33,6 +33,7 @@ MOVES = {
     )
     for suffix in ("", "_copy")
 } | {"clone", "_clone_dim_order", "contiguous", "flatten", "flip", "repeat", "reshape", "roll", "unflatten"}
+COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
 PICKS = {"amax", "amin", "gather", "index", "index_select"}
 FILLS = {"full": "fill_value", "full_like": "fill_value", "scalar_tensor": "s"}
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from arm_passes.model.exported import Model
-from arm_passes.model.graphs import user_outputs
+from arm_passes.model.graphs import returned_nodes
 from arm_passes.model.lower import Method
 from arm_passes.model.sizes import Sizes, SizeSpace, expression, user_placeholders
 from arm_passes.symbolic.ranges import shape_env_of, sizes_left_out
@@ -92,7 +92,7 @@ class _Prover:
             for number in numbers if op.name in _COMPARISONS else ():  # It may be compared with a size.
                 for symbol in self.algebra.symbols.values() if 2 < number < _LINE else ():
                     self.algebra.max(symbol, int(number))
-        returned = user_outputs(program, program.graph.output_node().args[0])
+        returned = returned_nodes(program)
         for name, node in zip(block.outputs, returned, strict=False):
             self._where = f"the output {name}"
             self._same(
@@ -101,7 +101,7 @@ class _Prover:
 
     def outputs(self, *programs: Any) -> None:
         """The lowered program's own sizes must be the exported one's."""
-        sides = (user_outputs(each, each.graph.output_node().args[0]) for each in programs)
+        sides = (returned_nodes(each) for each in programs)
         for index, nodes in enumerate(zip(*sides, strict=True)):
             values = [getattr(each, "meta", {}).get("val") for each in nodes]
             shapes = [list(map(expression, each.shape)) for each in values if torch.is_tensor(each)]

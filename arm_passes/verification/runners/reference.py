@@ -18,7 +18,7 @@ from arm_passes.model.graphs import (
     graph_inputs,
     is_quantize,
     result_of,
-    user_outputs,
+    returned_nodes,
 )
 from arm_passes.model.lower import Method
 from arm_passes.model.samples import Sample
@@ -64,7 +64,7 @@ def _to_tensor(array: np.ndarray, example: torch.Tensor) -> torch.Tensor:
 
 
 def _declared(program: ExportedProgram) -> tuple[list[Any], list[Any]]:
-    returned = user_outputs(program, program.graph.output_node().args[0])  # type: ignore[arg-type]
+    returned = returned_nodes(program)
     return [node.meta["val"] for node in user_placeholders(program)], [node.meta["val"] for node in returned]
 
 

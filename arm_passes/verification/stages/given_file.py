@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -18,7 +19,7 @@ from arm_passes.model.quantize import is_quantized
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import Shapes
 from arm_passes.upstream.flatbuffer import read_blocks
-from arm_passes.upstream.pte import StoredMethod, read_methods
+from arm_passes.upstream.pte import StoredDelegate, StoredMethod, read_methods
 from arm_passes.upstream.tools import stock_class
 from arm_passes.verification.checks.conformance import check_conformance
 from arm_passes.verification.checks.delegation import not_allowed
@@ -48,39 +49,34 @@ class GivenFile:
     manifest: Manifest | None
 
     @property
+    def delegates(self) -> list[StoredDelegate]:
+        return [each for method in self.methods.values() for each in method.delegates]
+
+    @property
+    def graphs(self) -> list[bytes]:
+        return [each.processed_bytes for each in self.delegates if each.backend_id == "TOSABackend"]
+
+    @property
+    def kernels(self) -> list[Any]:
+        return [each for method in self.methods.values() for each in method.plan.operators]
+
+    @property
     def is_vgf(self) -> bool:
-        return any(
-            each.backend_id == "VgfBackend" for method in self.methods.values() for each in method.delegates
-        )
+        return any(each.backend_id == "VgfBackend" for each in self.delegates)
 
     @property
     def target(self) -> str:
         """The TOSA specification of its delegates."""
-        specs = (
-            spec
-            for method in self.methods.values()
-            for each in method.delegates
-            for spec in each.compile_specs
-        )
+        specs = (spec for each in self.delegates for spec in each.compile_specs)
         return next((bytes(each.value).decode() for each in specs if each.key == "tosa_spec"), Options.target)
 
     @property
     def is_quantized(self) -> bool:
-        kernels = (each.name for method in self.methods.values() for each in method.plan.operators)
-        graphs = (
-            d.processed_bytes
-            for m in self.methods.values()
-            for d in m.delegates
-            if d.backend_id == "TOSABackend"
-        )
+        operators = (each.name for tosa in self.graphs for each in read_blocks(tosa)[0].operators)
         return (
-            any(each.startswith("quantized_decomposed") for each in kernels)
+            any(each.name.startswith("quantized_decomposed") for each in self.kernels)
             or bool(self.manifest and any(each.quantization for each in self.manifest.inputs))
-            or any(
-                each.name in ("RESCALE", "TABLE")
-                for tosa in graphs
-                for each in read_blocks(tosa)[0].operators
-            )
+            or any(each in ("RESCALE", "TABLE") for each in operators)
         )
 
     def shapes(self, model: Model) -> dict[str, Shapes]:
@@ -129,15 +125,13 @@ def open_given_file(path: Path) -> GivenFile:
 
 
 def _inspect(given: GivenFile, options: Options, log: StageLog) -> None:
-    report, delegates = log.report, [each for method in given.methods.values() for each in method.delegates]
-    kernels = [each for method in given.methods.values() for each in method.plan.operators]
+    report, delegates, graphs = log.report, given.delegates, given.graphs
     names = (
         f"{each.name.replace('::', '.')}.{each.overload}"
-        for each in kernels
+        for each in given.kernels
         if not each.name.startswith(_NO_OPERATORS)
     )
     report.cpu_operators = [CpuOperator(each, each, "the file runs it on the CPU") for each in names]
-    graphs = [each.processed_bytes for each in delegates if each.backend_id == "TOSABackend"]
     report.delegates = len(delegates)
     report.delegated_operators = sum(
         bool(op.inputs) for tosa in graphs for op in read_blocks(tosa)[0].operators
