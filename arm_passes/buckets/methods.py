@@ -9,7 +9,8 @@ import torch
 from torch.export import ExportedProgram
 
 from arm_passes.buckets.ports import with_integer_ports
-from arm_passes.buckets.specialize import specialized
+from arm_passes.buckets.specialize import NotSpecializable, specialized
+from arm_passes.lowering.faults import raised_by_us, warn_of_bug
 from arm_passes.model.errors import UsageError
 from arm_passes.model.exported import Model
 from arm_passes.model.lower import EDGE_CONFIG, Method, lower
@@ -86,5 +87,8 @@ def _unless_it_fails() -> Iterator[None]:
         yield
     except (UnsupportedReleaseError, UsageError, MemoryError):
         raise
-    except Exception:
+    except (NotSpecializable, RuntimeError):  # The second is how torch and vela refuse a graph.
         return
+    except Exception as error:
+        if raised_by_us(error):
+            warn_of_bug(error, "specializing a bucket", "The bucket is exported on its own")

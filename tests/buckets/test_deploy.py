@@ -64,6 +64,15 @@ def test_a_specialized_bucket_is_the_one_that_an_export_gives():
     assert alone.manifest.buckets[0].cost.cycles == bucket.cost.cycles
 
 
+def test_a_bug_in_specializing_is_reported_and_the_buckets_are_built(monkeypatch, runner):
+    monkeypatch.delattr("arm_passes.buckets.specialize.bind")
+    program = torch.export.export(nn.Tanh(), (torch.randn(1, 6),), dynamic_shapes=(LENGTH,))
+    with pytest.warns(arm_passes.InternalErrorWarning, match="specializing a bucket raised NameError"):
+        result = compile_buckets(program, TosaCompileSpec("TOSA-1.0+FP"), ["1x4", "1x8"])
+    x = torch.randn(1, 8)
+    torch.testing.assert_close(runner(result)(x), [x.tanh()])
+
+
 class MaskedMean(nn.Module):
     def forward(self, x, mask):
         return (x * mask).sum(1) / mask.sum(1), nn.functional.avg_pool1d(x.mT, 2)

@@ -70,6 +70,15 @@ def test_the_command_runs_the_program_that_it_writes(tmp_path, monkeypatch, capf
 
 
 @pytest.mark.vgf
+def test_a_given_file_is_run(tmp_path):
+    right, other = (torch.nn.Linear(4, 4).eval() for _ in range(2))
+    x, path = (torch.randn(3, 4),), tmp_path / "net.pte"
+    compile_buckets(torch.export.export(right, x), VgfCompileSpec("TOSA-1.0+FP"), []).save(path)
+    assert (report := arm_passes.verify(right, x, pte=path)).ok, report
+    assert arm_passes.verify(other, x, pte=path, reproducers=tmp_path).exit_code == 1
+
+
+@pytest.mark.vgf
 def test_a_driver_that_does_not_load_is_not_the_models_fault(tmp_path, monkeypatch, capfd):
     description = {
         "file_format_version": "1.0.0",

@@ -1,6 +1,5 @@
 """``--pte``: checks a file that exists, in place of lowering."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -173,10 +172,8 @@ def check_given_file(
     if trials.judge.rough_figures:
         log.report.sqnr, log.report.worst_layers = trials.judge.rough_sqnr(), []
         findings = [Finding("numerics", _ROUGH, fatal=False)]
-        if (
-            options.min_sqnr is not None
-            and min(filter(None, log.report.sqnr), default=math.inf) < options.min_sqnr
-        ):
+        figures = [each for each in log.report.sqnr if each is not None]
+        if options.min_sqnr is not None and any(each < options.min_sqnr for each in figures):
             findings.append(Finding("numerics", f"the file's SQNR is below --min-sqnr {options.min_sqnr:g}"))
         log.record(Outcome("numerics", "", findings))
     message = "the file has no initial value for a buffer that it updates; it was run from zeros"

@@ -51,7 +51,8 @@ def _measure(
     )
     log.report.sqnr, log.report.worst_layers = worst.sqnr, worst.layers
     figures = ", ".join("-" if each is None else f"{each:.1f}" for each in worst.sqnr)
-    summary = log.report.stage("quantize").summary + f"; SQNR {figures} dB" * any(worst.sqnr)
+    is_measured = any(each is not None for each in worst.sqnr)
+    summary = log.report.stage("quantize").summary + f"; SQNR {figures} dB" * is_measured
     log.record(Outcome("quantize", summary, worst.findings))
 
 
@@ -103,13 +104,10 @@ def quantize_parts(
     if not why:
         with log.running("quantize"):
             log.record(Outcome("quantize", "", check_initial_state(parts[0].original, parts[0].converted)))
-            _measure(
-                parts,
-                typical_samples(model, options, samples),
-                options.min_sqnr,
-                recipe.converted is not None,
-                log,
-            )
+            is_foreign = recipe.converted is not None
+            # A given file has scales of its own: the gate is for those, and comes when it is run.
+            least = options.min_sqnr if is_foreign or options.pte is None else None
+            _measure(parts, typical_samples(model, options, samples), least, is_foreign, log)
     with log.running("round-trip"):
         for part, kept in zip(parts, evidence, strict=True):
             saved = kept.program if why else round_trip.save(part.converted.program)

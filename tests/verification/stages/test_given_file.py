@@ -53,6 +53,14 @@ def test_an_int8_file(tmp_path):
     assert not verify(other, pte=path).ok
 
 
+def test_the_least_sqnr_is_asked_of_the_file_alone(tmp_path):
+    model = nn.Sequential(nn.Linear(4, 16), nn.Tanh()).eval()
+    program = torch.export.export(model, X, dynamic_shapes=LENGTH)
+    path = write(tmp_path / "net.pte", harness.quantize(program, INT8, [(torch.randn(9, 4),)]), INT8)
+    report = verify(model, pte=path, min_sqnr=80, reproducers=tmp_path)
+    assert [each.message for each in report.faults] == ["the file's SQNR is below --min-sqnr 80"]
+
+
 def test_a_file_that_has_dropped_the_initial_state(tmp_path):
     report = verify(Accumulator().eval(), pte=write(tmp_path / "net.pte", Accumulator()))
     assert not report.ok and "no initial value" in report.findings[0].message
