@@ -147,6 +147,7 @@ def failures() -> None:
 def memory() -> None:
     """100 lowerings of a small dynamic model in one process."""
     sizes, resident = ({2: torch.export.Dim("h", min=8, max=64)},), []
+    gc.freeze()  # Otherwise each collection walks all of torch.
     for _ in range(100):
         model = nn.Sequential(nn.Conv2d(3, 4, 3, 2), nn.ReLU())
         harness.lower(

@@ -20,6 +20,7 @@ from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
 from arm_passes.symbolic.names import in_plain_words
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
 from arm_passes.upstream import exir
+from arm_passes.upstream.caches import drop_dead_entries
 from arm_passes.upstream.hooks import HookedPartitioner
 from arm_passes.upstream.retrace import with_generated_code
 
@@ -98,6 +99,7 @@ class _Corrected(HookedPartitioner):
             nonlocal exported_program
             exported_program = program  # A wrapper may have handed exir a copy.
             plan.settle(program, tags, tag)
+            drop_dead_entries(shape_env_of(program.graph_module))
             for message in _messages(plan, self.cpu_operators):
                 warnings.warn(in_plain_words(message, plan.names), CpuFallbackWarning, stacklevel=2)
 

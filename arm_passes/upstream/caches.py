@@ -1,0 +1,30 @@
+"""Empties the caches of torch and exir that would otherwise grow with each lowering."""
+
+import linecache
+from collections.abc import Iterator
+
+from executorch.exir.backend.utils import is_same_node
+from torch.fx import graph_module
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+
+def _files_in_use(cls: type) -> Iterator[str]:
+    """Each graph module has a class of its own, which holds its generated ``forward``."""
+    if code := getattr(vars(cls).get("forward"), "__code__", None):
+        yield code.co_filename
+    for each in type.__subclasses__(cls):
+        yield from _files_in_use(each)
+
+
+def drop_dead_entries(shape_env: ShapeEnv | None) -> None:
+    """exir keeps each node that it has compared, and torch each shape environment and all generated code."""
+    if shape_env and shape_env.tracked_fakes:
+        # Only export reads these. Their sizes lead back here through C++, where no cycle is collected.
+        shape_env.tracked_fakes.clear()
+    for function in (is_same_node, *vars(ShapeEnv).values()):
+        if hasattr(function, "cache_info") and function.cache_info().maxsize is None:
+            function.cache_clear()
+    sources = graph_module._loader.eval_cache
+    for name in set(sources) - set(_files_in_use(graph_module.GraphModule)):
+        sources.pop(name, None)
+        linecache.cache.pop(name, None)
