@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
+from torch.linalg import vector_norm
 
 from tests.corpus import BT, HW, IMAGE, SEQ, Case, One, T, Two, _layers, _one, _two
 
@@ -260,6 +261,12 @@ WHOLE = [
         HW,
     ),
     _one("filled_like", lambda x: x + torch.ones_like(x).cumsum(1) / x.shape[1], SEQ, T),
+    _one("scalar_arithmetic", lambda x: 3.0 - (x.amax() + 1.0) * 0.5 / 4.0, SEQ, T),
+    _one("scaled_difference", lambda x: torch.rsub(x, 1.0, alpha=3.0), SEQ, T),
+    _one("count_of_nonzeros", lambda x: vector_norm(x.sign().relu(), 0, 1, dtype=torch.float32), SEQ, T),
+    _one("count_in_float", lambda x: (x.sign() > 0.5).sum(1, dtype=torch.float32), SEQ, T),
+    _one("least_magnitude", lambda x: vector_norm(x.abs() + 1.0, -torch.inf, 1), SEQ, T),
+    _one("pooled_features", lambda x: F.max_pool1d(x.tanh(), 3, 2, 1), ("b", 4, 9), {"b": (2, 8)}),
     Huge("huge_maximum", lambda: One(lambda x: x[:, 1:].tanh() + x[:, :-1]), (ROW,), T),
 ]
 FLOAT_WHOLE = [

@@ -66,6 +66,12 @@ def _triangle(node: Node, build: Builder) -> Node:
     return build(aten.where.self, mask, x, build.constant(0, dtype_of(x), len(shape_of(x))))
 
 
+def _scaled_difference(node: Node, build: Builder) -> Node | None:
+    """Stock drops the factor."""
+    x, other, alpha = operands(node).values()
+    return None if alpha == 1 else build(node.target, build(aten.mul.Tensor, x, alpha), other)
+
+
 def _reshaped(node: Node, build: Builder) -> Node:
     return build.view(first_input(node), shape_of(node))
 
@@ -85,6 +91,7 @@ _ANY_DTYPE: dict[str, Callable[[Node, Builder], Node | None]] = {
     "mT": lambda node, build: build(aten.transpose.int, *node.args, -2, -1),
     "narrow": _narrow,
     "numpy_T": lambda node, build: build.permute(first_input(node), list(range(len(shape_of(node))))[::-1]),
+    "rsub": _scaled_difference,
 }
 
 

@@ -54,12 +54,19 @@ def _variance(node: Node, build: Builder) -> Node | None:
 
 def _norm(node: Node, build: Builder) -> Node | None:
     x, order, axes, keep, dtype = operands(node).values()
-    if order <= 0 or dtype or not shape_of(x) or (order in (1, 2) and axes):
+    if order in (1, 2) and axes and shape_of(x) and not dtype:
         return None
-    size = build(aten.abs.default, x)
-    if order == math.inf:
-        return build(aten.amax.default, size, reduced_axes(node), keep)
-    total = build(aten.sum.dim_IntList, build(aten.pow.Tensor_Scalar, size, order), reduced_axes(node), keep)
+    size, axes = build(aten.abs.default, build.cast(x, dtype_of(node))), reduced_axes(node)
+    if order == 0:
+        one, zero = (build.constant(each, dtype_of(node), 0) for each in (1, 0))
+        size, order = build(aten.where.self, build(aten.gt.Scalar, size, 0.0), one, zero), 1
+    if not shape_of(x):
+        return size
+    if math.isinf(order):
+        return build(aten.amax.default if order > 0 else aten.amin.default, size, axes, keep)
+    if order == 1:
+        return build(aten.sum.dim_IntList, size, axes, keep)
+    total = build(aten.sum.dim_IntList, build(aten.pow.Tensor_Scalar, size, order), axes, keep)
     return build(aten.pow.Tensor_Scalar, total, 1 / order)
 
 
@@ -94,6 +101,13 @@ def _average_pool(node: Node, build: Builder) -> Node:
     x, kernel, stride, padding, *options = operands(node).values()
     window = [1, *kernel], [1, *(stride or kernel)], [0, *padding]
     pooled = build(aten.avg_pool2d.default, build(aten.unsqueeze.default, x, -2), *window, *options)
+    return build.view(pooled, shape_of(node))
+
+
+def _max_pool(node: Node, build: Builder) -> Node:
+    x, kernel, stride, padding, dilation, ceil_mode = operands(node).values()
+    window = [1, *kernel], [1, *(stride or kernel)], [0, *padding], [1, *dilation]
+    pooled = build(aten.max_pool2d.default, build(aten.unsqueeze.default, x, -2), *window, ceil_mode)
     return build.view(pooled, shape_of(node))
 
 
@@ -146,6 +160,7 @@ _FLOAT: dict[str, Callable[[Node, Builder], Node | None]] = {
     "avg_pool1d": _average_pool,
     "linalg_vector_norm": _norm,
     "logit": _logit,
+    "max_pool1d": _max_pool,
     "mish": _mish,
     "relu6": lambda node, build: build(aten.hardtanh.default, first_input(node), 0.0, 6.0),
     "rms_norm": _rms_norm,

@@ -80,6 +80,17 @@ class PromoteOperandsPass(Respelling):
         return build.again(node, **{name: _as_float(build, each, floats[0]) for name, each in narrow.items()})
 
 
+class CastBeforeSumPass(Respelling):
+    """Casts integers or booleans that are summed as floats."""
+
+    targets = (*in_both_dialects("sum.dim_IntList"), aten.sum.default)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if not is_float(node) or not _is_integer_tensor(x := first_input(node)):
+            return None
+        return build.again(node, self=_as_float(build, x, dtype_of(node)))
+
+
 def _as_float(build: Builder, x: Node, dtype: torch.dtype) -> Node:
     if build.ops is aten and dtype_of(x) == torch.bool:  # Arm quantizes a cast from integers only.
         return build(aten.where.self, x, build.constant(1, dtype, 0), build.constant(0, dtype, 0))

@@ -27,9 +27,10 @@ from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.mean import DecomposeDynamicMeanPass
 from arm_passes.passes.moved_scales import RescaleAfterMovesPass
 from arm_passes.passes.pad import RewriteDynamicPadPass
-from arm_passes.passes.promotion import CompareIntegersPass, PromoteOperandsPass
+from arm_passes.passes.promotion import CastBeforeSumPass, CompareIntegersPass, PromoteOperandsPass
 from arm_passes.passes.quantized_activation import FuseQuantizedActivationPass
 from arm_passes.passes.quantized_scaling import LowerQuantizedScalingPass
+from arm_passes.passes.rank_zero import KeepRankZeroPass
 from arm_passes.passes.resize import DecomposeDynamicResizePass
 from arm_passes.passes.rewrite import Rewrite
 from arm_passes.passes.roll import DecomposeDynamicRollPass
@@ -82,6 +83,7 @@ PREPARATION = (
     SplitTransposedConvPass,
     CompareIntegersPass,
     PromoteOperandsPass,
+    CastBeforeSumPass,
 )
 
 # Each group runs before the first stock pass of that name.
@@ -90,10 +92,12 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
         "RemoveGraphAssertsPass": (KeepUnquantizablePass,),
         "DecomposeEmbeddingPass": (NarrowInt64Pass,),
         "DecomposeScaledDotProductAttentionPass": (DecomposeMaskedAttentionPass,),
+        "ScalarsToAttributePass": (KeepRankZeroPass,),
     },
     Pipeline.BACKEND: {
         # Before any stock pass has changed an operator that the partitioner was asked about.
         "FuseQuantizedActivationPass": (
+            CastBeforeSumPass,
             AccumulateInFloat32Pass,
             CompareIntegersPass,
             ExactTablesPass,
