@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind
 from arm_passes.model.errors import UsageError
 from arm_passes.model.shapes import Shapes, format_shapes
 from arm_passes.symbolic.names import dimension_names, in_plain_words
-from arm_passes.symbolic.ranges import declare_ranges, declared_range, example_value, shape_env_of
+from arm_passes.symbolic.ranges import affine, declare_ranges, declared_range, example_value, shape_env_of
 from arm_passes.upstream.torch_private import (
     INPUT_CHECK,
     pytree,
@@ -31,18 +31,11 @@ def evaluate(expr: sympy.Expr, sizes: Mapping[Any, int]) -> int:
     return int(expr.xreplace({symbol: sympy.Integer(value) for symbol, value in sizes.items()}))
 
 
-def _affine(expr: sympy.Expr) -> tuple[sympy.Symbol, int, int] | None:
-    """``(symbol, scale, offset)`` if ``expr`` is ``scale * symbol + offset``."""
-    offset, term = expr.as_coeff_Add()
-    scale, symbol = term.as_coeff_Mul()
-    return (symbol, int(scale), int(offset)) if symbol.is_Symbol and scale.is_Integer else None
-
-
 def bind(dimensions: Sequence[tuple[sympy.Expr, int]]) -> Sizes:
     """The symbols that can be read off dimensions of known size; the first dimension to give one wins."""
     sizes: Sizes = {}
     for expr, size in dimensions:
-        if form := _affine(expr):
+        if form := affine(expr):
             sizes.setdefault(form[0], (size - form[2]) // form[1])
     return sizes
 
@@ -132,7 +125,7 @@ class SizeSpace:
 
     def describe_dimension(self, expr: sympy.Expr) -> str:
         """The sizes that ``expr`` can take, as in ``8..64`` or ``9..49 in steps of 2``."""
-        if not (form := _affine(expr)):
+        if not (form := affine(expr)):
             return in_plain_words(str(expr), self.dimension_names)
         symbol, scale, offset = form
         low, high = (None if end is None else scale * end + offset for end in self.ranges[symbol])
@@ -203,7 +196,7 @@ class SizeSpace:
             place = f"{format_shapes(shapes)}: dimension {axis} of {name} is {size}"
             if expr.is_Integer and size != expr:
                 raise UsageError(f"{place}, but is fixed at {expr}: {self.describe(name)}")
-            if form := _affine(expr):
+            if form := affine(expr):
                 low, high = self.ranges[form[0]]
                 own, remainder = divmod(size - form[2], form[1])
                 if remainder or not low <= own <= (own if high is None else high):
@@ -223,7 +216,7 @@ class SizeSpace:
         }
 
         def declare(expr: sympy.Expr) -> Any:
-            if not (form := _affine(expr)):
+            if not (form := affine(expr)):
                 return Dim.AUTO
             symbol, scale, offset = form
             if not named:

@@ -46,10 +46,23 @@ def _declared(shape_env: ShapeEnv) -> _Declared:
     return shape_env.__dict__.setdefault("_declared", _Declared(max(len(shape_env.guards) - late, 0)))
 
 
+def affine(expr: sympy.Expr) -> tuple[sympy.Symbol, int, int] | None:
+    """``(symbol, scale, offset)`` if ``expr`` is ``scale * symbol + offset``."""
+    offset, term = expr.as_coeff_Add()
+    scale, symbol = term.as_coeff_Mul()
+    return (symbol, int(scale), int(offset)) if symbol.is_Symbol and scale.is_Integer else None
+
+
 def declare_ranges(shape_env: ShapeEnv, range_constraints: Mapping[Any, Any]) -> None:
     """Records a program's own ranges: where its author wrote ``min=1``, the shape environment says 2."""
     declared = _declared(shape_env)
-    declared.ranges = {**range_constraints, **declared.ranges}
+    ranges = dict(range_constraints)
+    # Of a dimension that the inputs only derive from, as in 2 * h, the program's own entry says 2 as well.
+    for expr, limits in range_constraints.items():
+        if (form := affine(expr)) and form[0] in ranges and limits.lower == form[1] + form[2]:
+            root = ranges[form[0]]
+            ranges[form[0]] = type(root)(1, root.upper) if root.lower == 2 else root
+    declared.ranges = {**ranges, **declared.ranges}
 
 
 def declared_range(symbol: sympy.Symbol, shape_env: ShapeEnv) -> tuple[int, int | None]:
@@ -71,7 +84,11 @@ def sizes_left_out(shape_env: ShapeEnv | None) -> list[sympy.Basic]:
         return []
     found = []
     for guard in export_guards(shape_env):
-        box = tuple((s, range(sizes[0], sizes[-1] + 1)) for s, sizes in _box(guard, shape_env, least=2))
+        # Export refuses a guard that narrows a declared range, unless it only leaves out 1.
+        box = tuple(
+            (s, range(1 if declared_range(s, shape_env)[0] == 1 else sizes[0], sizes[-1] + 1))
+            for s, sizes in _box(guard, shape_env, least=2)
+        )
         # Of several sizes, only a condition that is seen to fail counts: most are too hard to decide.
         if not truth(guard, box) and (len(box) == 1 or fails_somewhere(guard, box)):
             found.append(guard)

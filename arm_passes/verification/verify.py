@@ -6,14 +6,15 @@ from pathlib import Path
 from arm_passes.buckets.choice import read_buckets
 from arm_passes.buckets.parts import Part, export_parts
 from arm_passes.buckets.program import outline_of
-from arm_passes.model.exported import Source
+from arm_passes.model.exported import Model, Source
 from arm_passes.model.target import Target
+from arm_passes.symbolic.ranges import shape_env_of, sizes_left_out
 from arm_passes.verification.checks import round_trip
 from arm_passes.verification.checks.delegation import needs_buckets
 from arm_passes.verification.checks.pass_faults import PassFaults, raw_sizes_in
 from arm_passes.verification.inputs.plan import samples_to_run, with_sizes
 from arm_passes.verification.options import Options
-from arm_passes.verification.report.data import Outcome
+from arm_passes.verification.report.data import Finding, Outcome
 from arm_passes.verification.report.reproducer import Evidence
 from arm_passes.verification.report.stage_log import StageLog
 from arm_passes.verification.runners.reference import Executor
@@ -23,6 +24,15 @@ from arm_passes.verification.stages.given_file import GivenFile, check_given_fil
 from arm_passes.verification.stages.lowering import lower_parts, packing_of, serialize_methods
 from arm_passes.verification.stages.quantizing import quantize_parts
 from arm_passes.verification.stages.running import run_methods, run_on_vgf
+
+
+def _assumptions(model: Model) -> list[Finding]:
+    assumed = dict.fromkeys(f"`{each}`" for each in sizes_left_out(shape_env_of(model.program.graph_module)))
+    message = (
+        f"torch.export assumed {' and '.join(assumed)}. Sizes that break this are not part of the range: "
+        "they are not checked here, and the runtime does not refuse them"
+    )
+    return [Finding("export", message, fatal=False)] * bool(assumed)
 
 
 def run_stages(
@@ -37,8 +47,9 @@ def run_stages(
     with log.running("export"):
         model, parts = export_parts(source, options.buckets if options.buckets else None)
         ranges = ", ".join(map(model.space.describe, model.space.dimensions))
-        log.record(Outcome("export", ranges + "; exported at each size" * (parts[0].original is not model)))
+        ranges += "; exported at each size" * (parts[0].original is not model)
         log.dimension_names = model.space.dimension_names
+        log.record(Outcome("export", ranges, [] if options.buckets else _assumptions(model)))
     if (
         model.space.ranges
         and not (options.buckets or given)

@@ -133,6 +133,25 @@ def test_an_export_for_each_size(tmp_path, quick_observers):
     torch.testing.assert_close(y, module(x).detach(), atol=0.03, rtol=0)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "module",
+    [
+        One(lambda x, gru: gru(x)[0], nn.GRU(4, 4, batch_first=True)),
+        One(lambda x, pool: pool(x.mT.tanh()), nn.MaxPool1d(2)),
+    ],
+    ids=["gru", "max_pool1d"],
+)
+def test_other_modules_that_need_an_export_for_each_size(module, runner, quick_observers):
+    samples = [torch.randn(1, length, 4) for length in (2, 3)]
+    result = compile_buckets(
+        *(module.eval(), TosaCompileSpec("TOSA-1.0+INT"), [tuple(each.shape) for each in samples]),
+        **{"args": (samples[1],), "dynamic_shapes": (LENGTH,), "calibration": samples},
+    )
+    for x in samples:
+        torch.testing.assert_close(runner(result)(x), [module(x).detach()], atol=0.03, rtol=0)
+
+
 @pytest.mark.parametrize("is_shared", [False, True])
 def test_state(runner, is_shared):
     program = torch.export.export(Accumulator(), (torch.randn(5, 4),), dynamic_shapes=({0: LENGTH[1]},))

@@ -2,10 +2,11 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 from hypothesis import given, seed, settings
 
 from arm_passes.symbolic.guards import GuardError, no_new_guards
-from arm_passes.symbolic.ranges import bounds
+from arm_passes.symbolic.ranges import bounds, declare_ranges
 from tests.symbolic.graphs import Symbols
 from tests.symbolic.test_emit import compute, expressions
 
@@ -17,6 +18,15 @@ def test_bounds_are_the_extremes_over_the_whole_range(tree):
     symbols = Symbols()
     values = [compute(tree, s=s, t=t) for s, t in itertools.product(range(4, 41), range(4, 31))]
     assert bounds(compute(tree, s=symbols.s, t=symbols.t)) == (min(values), max(values))
+
+
+@pytest.mark.parametrize("least", [1, 2, 3])
+def test_a_dimension_that_is_only_derived_from_keeps_its_minimum(least):
+    doubled = 2 * torch.export.Dim("h", min=least, max=10)
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(8),), dynamic_shapes=({0: doubled},))
+    (size,) = next(iter(program.graph.nodes)).meta["val"].shape
+    declare_ranges(size.node.shape_env, program.range_constraints)
+    assert bounds(size) == (2 * least, 20)
 
 
 def test_an_implied_question_is_answered_and_any_other_refused():

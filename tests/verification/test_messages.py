@@ -26,6 +26,13 @@ def images():
     return export_model(Source(nn.Tanh(), (torch.randn(1, 3, 6, 6),), {}, ({2: side, 3: side},)))
 
 
+def test_a_size_that_export_leaves_out_is_named():
+    module, sizes = One(lambda x: x[::2].tanh() * x.mean()), ({0: 2 * Dim("half", min=1, max=4)},)
+    report = arm_passes.verify(module, (torch.randn(6, 3),), dynamic_shapes=sizes, trials=1)
+    assert report.ok and report.proof.proved, report
+    assert ["assumed `Ne(half, 1)`" in each.message for each in report.findings] == [True]
+
+
 def test_reasons_are_in_the_users_words():
     module = One(lambda x: (x.tanh().int().double().float(), x.tanh().logical_not()))
     report = arm_passes.verify(module, (torch.randn(2, 9, 4),), dynamic_shapes=LENGTH, trials=1)
