@@ -267,6 +267,7 @@ WHOLE = [
     _one("count_in_float", lambda x: (x.sign() > 0.5).sum(1, dtype=torch.float32), SEQ, T),
     _one("least_magnitude", lambda x: vector_norm(x.abs() + 1.0, -torch.inf, 1), SEQ, T),
     _one("pooled_features", lambda x: F.max_pool1d(x.tanh(), 3, 2, 1), ("b", 4, 9), {"b": (2, 8)}),
+    Unbounded("rolled_past_the_minimum", lambda: One(lambda x: x.tanh().roll((3, -5), (1, 1))), (ROW,), T),
     Huge("huge_maximum", lambda: One(lambda x: x[:, 1:].tanh() + x[:, :-1]), (ROW,), T),
 ]
 FLOAT_WHOLE = [

@@ -98,6 +98,15 @@ def _without_settled_extremes(expr: Any, box: Box) -> Any:
     return expr if parts == list(expr.args) else expr.func(*parts)
 
 
+def _at_ends_of_a_remainder(expr: Any, box: Box) -> list[Any]:
+    """``expr`` with 0, and with ``n - 1``, in place of a term ``a % n``. It lies between the two."""
+    for term in sympy.Add.make_args(expr):
+        factor, part = term.as_coeff_Mul()
+        if type(part).__name__ in ("Mod", "PythonMod") and extremes(part.args[1], box)[0] > 0:
+            return [expr - term, expr - term + factor * (part.args[1] - 1)]
+    return []
+
+
 @lru_cache(maxsize=4096)
 def extremes(expr: Any, box: Box) -> tuple[float, float]:
     """The least and greatest value of ``expr`` in ``box``, or wider bounds where those are out of reach."""
@@ -105,7 +114,10 @@ def extremes(expr: Any, box: Box) -> tuple[float, float]:
     box = tuple(entry for entry in box if entry[0] in expr.free_symbols)
     if (values := _values(expr, box) or _values(sympy.expand(expr), box)) is not None:
         return min(values), max(values)
-    return interval(expr, {symbol: (sizes[0], sizes[-1]) for symbol, sizes in box})
+    low, high = interval(expr, {symbol: (sizes[0], sizes[-1]) for symbol, sizes in box})
+    if ends := [extremes(each, box) for each in _at_ends_of_a_remainder(expr, box)]:
+        return max(low, min(each[0] for each in ends)), min(high, max(each[1] for each in ends))
+    return low, high
 
 
 @lru_cache(maxsize=4096)
