@@ -37,17 +37,18 @@ def _topk(node: Node) -> str | None:
 
 
 def _index_put(node: Node) -> str | None:
-    """Filling with one value is well defined in torch even where an index comes twice."""
+    """A fill, or the unpooling of windows that overlap, rightly writes the same value to one place twice."""
     _, indices, values, accumulates = operands(node).values()
     while operator_of(values) in MOVES or values.target in (QUANTIZE, DEQUANTIZE):
         values = first_input(values)
-    is_fill = operator_of(values) in FILLS or not shape_of(values)
+    is_unpooling = "max_unpool" in str(node.meta.get("torch_fn"))
+    may_repeat = operator_of(values) in FILLS or not shape_of(values) or is_unpooling
     several = any(
         each and dtype_of(each) != torch.bool and bounds(math.prod(shape_of(each)))[1] > 1 for each in indices
     )
     return (
         "an index may come twice, which TOSA's SCATTER forbids"
-        if is_fill and several and not accumulates
+        if may_repeat and several and not accumulates
         else None
     )
 

@@ -28,6 +28,10 @@ DECLINED = {
         FLOAT,
     ),
     "its positions need smaller": (unbounded(lambda x: F.interpolate(x[None], size=(5, 5))), FLOAT),
+    "an index may come twice": (
+        _one("", lambda x: F.max_unpool2d(*F.max_pool2d(x, 3, 1, return_indices=True), 3, 1), IMAGE, HW),
+        FLOAT,
+    ),
     "fixed number of rows": (_one("", lambda x: x.topk(2, 1).values, SEQ, T), FLOAT),
 }
 
