@@ -25,6 +25,7 @@ from arm_passes.passes.rewrite import (
     shape_of,
 )
 from arm_passes.passes.wide import result_of
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.upstream.torch_private import overload_of
 
 
@@ -84,6 +85,16 @@ def _mish(node: Node, build: Builder) -> Node:
     square = build(aten.pow.Tensor_Scalar, build(aten.sigmoid.default, build(aten.neg.default, x)), 2)
     share = build(aten.reciprocal.default, build(aten.add.Tensor, square, 1.0))
     return build(aten.mul.Tensor, x, build(aten.sub.Tensor, build(aten.mul.Tensor, share, 2.0), 1.0))
+
+
+def _prelu(node: Node, build: Builder) -> Node | None:
+    """Stock needs a fixed number of slopes."""
+    x, slopes = operands(node).values()
+    if not is_dynamic(shape_of(slopes)):
+        return None
+    slopes = build.view(slopes, [1, *shape_of(slopes), *[1] * (len(shape_of(x)) - 2)])
+    below = build(aten.mul.Tensor, build(aten.clamp.default, x, None, 0.0), slopes)
+    return build(aten.add.Tensor, build(aten.clamp.default, x, 0.0), below)
 
 
 def _logit(node: Node, build: Builder) -> Node | None:
@@ -162,6 +173,7 @@ _FLOAT: dict[str, Callable[[Node, Builder], Node | None]] = {
     "logit": _logit,
     "max_pool1d": _max_pool,
     "mish": _mish,
+    "prelu": _prelu,
     "relu6": lambda node, build: build(aten.hardtanh.default, first_input(node), 0.0, 6.0),
     "rms_norm": _rms_norm,
     "square": lambda node, build: build(aten.pow.Tensor_Scalar, first_input(node), 2),

@@ -7,7 +7,7 @@ from torch.export import Dim
 
 import arm_passes
 from arm_passes.buckets import compile_buckets
-from tests import hard_cases, harness
+from tests import hard_cases, harness, whole_cases
 from tests.corpus import IMAGE, One, Two, _one
 
 CAST = "dim_order_ops._to_dim_order_copy.default"
@@ -49,8 +49,8 @@ def cases(both, float_only):
 @pytest.mark.parametrize(
     ("case", "target"),
     cases(
-        hard_cases.FAULTS + hard_cases.ON_THE_CPU + hard_cases.WHOLE,
-        hard_cases.FLOAT_FAULTS + hard_cases.FLOAT_WHOLE,
+        hard_cases.FAULTS + hard_cases.ON_THE_CPU + whole_cases.WHOLE,
+        hard_cases.FLOAT_FAULTS + whole_cases.FLOAT_WHOLE,
     ),
 )
 def test_right_and_delegated(executor, case, target):
@@ -65,7 +65,7 @@ def test_right_and_delegated(executor, case, target):
 @pytest.mark.slow
 @pytest.mark.parametrize("target", [harness.FLOAT, harness.INT8], ids=["float", "int8"])
 def test_arithmetic_in_nested_branches_is_delegated(executor, target):
-    (case,) = hard_cases.WITH_BRANCHES
+    (case,) = whole_cases.WITH_BRANCHES
     module, samples = case.build(), [case.inputs(sizes) for sizes in case.trial_sizes()]
     for index, (x,) in enumerate(samples):
         x[0, 0, :2] = torch.tensor([(-1.0) ** index, (-1.0) ** (index // 2)])
@@ -129,7 +129,7 @@ def test_indices_that_must_stay_int64(function):
 
 
 def test_calibration_leaves_the_users_buffers_alone():
-    module, x = hard_cases.Counter().eval(), torch.randn(1, 2, 12)
+    module, x = whole_cases.Counter().eval(), torch.randn(1, 2, 12)
     harness.quantize(torch.export.export(module, (x,)), harness.INT8, [(x,), (x + 1,)])
     assert not module.tail.any() and (module.total == 0.125).all()
 

@@ -9,7 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from arm_passes.lowering.partition.boundaries import TAG
-from arm_passes.passes.rewrite import Builder, dtype_of, first_input, operands, shape_of, tracing
+from arm_passes.passes.rewrite import Builder, aten, dtype_of, first_input, operands, shape_of, tracing
 from arm_passes.passes.size_values import ARITHMETIC, FILLS
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.symbolic.raw import graph_modules
@@ -31,8 +31,8 @@ def _float_instance(target: Any) -> Node:
 _NO_KERNEL = (operator.pow, torch.sym_sqrt)  # type: ignore[attr-defined]
 _TENSOR_ARITHMETIC = ARITHMETIC | dict.fromkeys(_NO_KERNEL, edge.pow.Tensor_Tensor)
 _FLOAT_TENSOR = FakeTensorMode().from_tensor(torch.empty(2))
-# Whether Arm keeps these depends on their arguments, and no decomposition produces them.
-_CASE_BY_CASE = (torch.ops.aten.roll.default,)
+# Whether Arm keeps a roll depends on its arguments. Only the other two decompose into one.
+ROLLS = (aten.roll.default, aten.fft_fftshift.default, aten.fft_ifftshift.default)
 
 
 def uniformly_kept(
@@ -47,12 +47,10 @@ def uniformly_kept(
         is_lowered = aten_op(node.target) is not node.target or hasattr(
             program.graph_module, "lowered_module_0"
         )
-        is_unusual = (
-            getattr(node.meta.get("val"), "dtype", None) == torch.float64 or node.target in _CASE_BY_CASE
-        )
+        is_unusual = getattr(node.meta.get("val"), "dtype", None) == torch.float64 or node.target in ROLLS
         if is_lowered or is_unusual:  # After lowering, exir uses the filter to excuse what is left.
             return None
-    verdicts = {each: each not in _CASE_BY_CASE and keeps(_float_instance(each)) for each in targets}
+    verdicts = {each: each not in ROLLS and keeps(_float_instance(each)) for each in targets}
     if any(keeps(node) != verdicts[node.target] for node in nodes if node.target in verdicts):
         return None
     return [target for target, kept in verdicts.items() if kept]

@@ -8,7 +8,7 @@ from executorch.backends.arm import ethosu, vgf
 from executorch.exir.backend.partitioner import PartitionResult
 from torch.export import ExportedProgram
 
-from arm_passes.lowering.partition.decomposition import uniformly_kept
+from arm_passes.lowering.partition.decomposition import ROLLS, uniformly_kept
 from arm_passes.lowering.partition.plan import Plan
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.pass_list import Pipeline
@@ -73,14 +73,9 @@ class _Corrected(HookedPartitioner):
         if self._why_no_dynamic(ep) and has_dynamic_shapes(ep.graph):
             # What is bound for the CPU must be decomposed as usual.
             return operators, lambda node: not touches_dynamic(node) and keeps(node)
-        if rolls := [
-            node
-            for node in ep.graph.find_nodes(op="call_function", target=aten.roll.default)
-            if touches_dynamic(node)
-        ]:
-            return [
-                *{*operators, aten.roll.default}
-            ], lambda node: touches_dynamic(node) if node.target is rolls[0].target else keeps(node)
+        if any(node.target in ROLLS and touches_dynamic(node) for node in ep.graph.nodes):
+            roll = aten.roll.default
+            return [*{*operators, roll}], lambda n: touches_dynamic(n) if n.target is roll else keeps(n)
         kept = None if self.has_custom_operators else uniformly_kept(ep, operators, keeps)
         return (operators, keeps) if kept is None else (kept, None)
 
