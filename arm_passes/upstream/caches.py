@@ -12,7 +12,8 @@ def _files_in_use(cls: type) -> Iterator[str]:
     """Each graph module has a class of its own, which holds its generated ``forward``."""
     if code := getattr(vars(cls).get("forward"), "__code__", None):
         yield code.co_filename
-    for each in type.__subclasses__(cls):
+    subclasses: list[type] = type.__subclasses__(cls)
+    for each in subclasses:
         yield from _files_in_use(each)
 
 
