@@ -81,6 +81,12 @@ WHOLE = [
     _one("pooled_features", lambda x: F.max_pool1d(x.tanh(), 3, 2, 1), ("b", 4, 9), {"b": (2, 8)}),
     Unbounded("rolled_past_the_minimum", lambda: One(lambda x: x.tanh().roll((3, -5), (1, 1))), (ROW,), T),
     _two("slope_for_each_position", F.prelu, SEQ, ("t",), T),
+    _one("negated_maximum", lambda x: -F.max_pool2d(x, 4, 1), IMAGE, HW),
+    _one("sum_of_one", lambda x: x.tanh().cumsum(0), ROW, T),
+    _one("flat_attention", lambda x: F.scaled_dot_product_attention(x, x.tanh(), x).flatten(), SEQ, T),
+    Unbounded(
+        "halves", lambda: One(lambda x: x.tanh().unflatten(2, (2, -1))), ((1, 2, ("h", 2, 0), "w"),), HW
+    ),
     Huge("huge_maximum", lambda: One(lambda x: x[:, 1:].tanh() + x[:, :-1]), (ROW,), T),
 ]
 FLOAT_WHOLE = [

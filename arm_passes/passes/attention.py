@@ -8,7 +8,7 @@ large, and lets a row with no unmasked key attend to every key, where torch give
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.rewrite import Builder, Respelling, aten, dtype_of, operands, shape_of
+from arm_passes.passes.rewrite import Builder, Respelling, Rewrite, aten, dtype_of, operands, shape_of
 from arm_passes.symbolic.ranges import always_equal
 
 
@@ -52,3 +52,22 @@ class DecomposeMaskedAttentionPass(Respelling):
         total = build(aten.clamp.default, build(aten.sum.dim_IntList, weights, [-1], True), 1.0)
         shares = build(aten.mul.Tensor, weights, build(aten.reciprocal.default, total))
         return build(aten.matmul.default, shares, value)
+
+
+class KeepAttentionLayoutPass(Rewrite):
+    """torch's decomposition gives an attention's result other strides, on which a later view fails."""
+
+    def applies_to(self, node: Node) -> bool:
+        return changes_layout(node)
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        return build(aten.clone.default, build.again(node), memory_format=torch.contiguous_format)
+
+
+def changes_layout(node: Node) -> bool:
+    """Whether ``node`` is a contiguous attention of several heads or batches."""
+    if node.target is not aten.scaled_dot_product_attention.default:
+        return False
+    strides, shape = node.meta["val"].stride(), shape_of(node)
+    is_contiguous = always_equal(strides[-2], shape[-1])
+    return is_contiguous and not all(always_equal(size, 1) for size in shape[:-2])

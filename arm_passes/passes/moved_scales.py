@@ -3,8 +3,13 @@
 
 Arm's passes take it that an operator which only moves values has one scale on both sides. That holds where
 its quantizer knows the operator. For one that it does not, such as ``movedim``, the change of scale is lost.
+So it is in a ``neg`` whose input shares the scale of a wider tensor, as after a max pool.
 """
 
+import math
+from typing import Any
+
+import torch
 from torch.fx import Node
 
 from arm_passes.passes.rewrite import Builder, Rewrite, first_input
@@ -21,13 +26,18 @@ class RescaleAfterMovesPass(Rewrite):
         *(getattr(edge, f"{name}_copy").default for name in _COPIES),
         *(edge.select_copy.int, edge.slice_copy.Tensor, edge.squeeze_copy.dim, edge.squeeze_copy.dims),
         *(getattr(edge, name).default for name in ("amax", "amin", "flip", "index_select", "repeat")),
+        edge.neg.default,
     )
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         if not is_between_q_and_dq(node):
             return None
-        parameters = first_input(node).args[1:]
+        parameters: tuple[Any, ...] = first_input(node).args[1:]
         others = [user for user in node.users if user.args[1:6] != parameters[:5]]
+        if node.target == edge.neg.default:  # NEGATE takes two zero points. With this one, no int8 saturates.
+            scale, zero_point, _, _, dtype = parameters[:5]
+            others = [user for user in others if not math.isclose(user.args[1], scale, rel_tol=1e-4)]  # type: ignore[arg-type]
+            parameters = (scale, -1 - zero_point, -128, 127, dtype) if dtype == torch.int8 else parameters
         for user in others:
             after = Builder(user, build.fake_mode)
             user.replace_input_with(node, after(DEQUANTIZE, after(QUANTIZE, node, *parameters), *parameters))

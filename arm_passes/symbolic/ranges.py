@@ -95,21 +95,36 @@ def sizes_left_out(shape_env: ShapeEnv | None) -> list[sympy.Basic]:
     return found
 
 
+def _says_not_one(guard: Any) -> bool:
+    return (type(guard), getattr(guard, "rhs", None)) in ((sympy.Ne, 1), (sympy.Ge, 2))
+
+
+def _divisor(guard: Any, symbol: sympy.Symbol) -> int:
+    """``k`` if ``guard`` fixes ``symbol % k``, and otherwise 1."""
+    if not isinstance(guard, sympy.Eq) or type(guard.lhs).__name__ not in ("Mod", "PythonMod"):
+        return 1
+    size, divisor = guard.lhs.args
+    return int(divisor) if size == symbol and divisor.is_Integer and guard.rhs.is_Integer else 1  # type: ignore[attr-defined]
+
+
 def _allowed_by_export(symbol: sympy.Symbol, sizes: range, guards: list[sympy.Basic]) -> Sequence[int]:
     """Under ``Dim.AUTO``, the sizes that a model takes are stated by export's guards alone."""
-    checks = [compiled(guard, [symbol]) for guard in guards if guard.free_symbols == {symbol}]
+    own = {guard: compiled(guard, [symbol]) for guard in guards if guard.free_symbols == {symbol}}
+    # torch traces as if no size were 1. For a derived dimension it records what follows from that alone.
+    past_one = ((symbol, sizes[1:]),) if sizes[0] == 1 < len(sizes) else None
+    spared = {each for each in own if past_one and _says_not_one(each) and truth(each, past_one)}
 
     def is_allowed(size: int) -> bool:
         try:
-            return all(check((size,)) for check in checks if check)
+            return all(check((size,)) for guard, check in own.items() if check and guard not in spared)
         except ZeroDivisionError:
             return False
 
-    allowed = tuple(filter(is_allowed, sizes[:_MOST_LISTED])) if checks else ()
+    allowed = tuple(filter(is_allowed, sizes[:_MOST_LISTED])) if own else ()
     if not allowed:
         return sizes
     if len(sizes) > _MOST_LISTED:
-        return range(allowed[0], sizes.stop)
+        return range(allowed[0], sizes.stop, math.lcm(*(_divisor(each, symbol) for each in own)))
     without_gaps = range(allowed[0], allowed[-1] + 1)
     return without_gaps if len(without_gaps) == len(allowed) else allowed
 

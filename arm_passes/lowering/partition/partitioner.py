@@ -13,6 +13,7 @@ from arm_passes.lowering.partition.plan import Plan
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.pass_list import Pipeline
 from arm_passes.lowering.records import CpuFallbackWarning, CpuOperator
+from arm_passes.passes.attention import KeepAttentionLayoutPass, changes_layout
 from arm_passes.passes.exact_slice import ClampSliceBoundsPass, is_mistraced
 from arm_passes.passes.rewrite import aten
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
@@ -57,15 +58,14 @@ class _Corrected(HookedPartitioner):
     def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
         _hold_ranges(exported_program)
         with driver.correcting(Pipeline.PRE_DECOMPOSITION, exported_program.graph_module):
-            if any(
-                map(
-                    is_mistraced,
-                    exported_program.graph.find_nodes(op="call_function", target=aten.slice.Tensor),
-                )
-            ):
+            graph = exported_program.graph
+            slices = graph.find_nodes(op="call_function", target=aten.slice.Tensor)
+            due: list[type] = [ClampSliceBoundsPass] * any(map(is_mistraced, slices))
+            due += [KeepAttentionLayoutPass] * any(map(changes_layout, graph.nodes))
+            if due:
                 exported_program = exir.copy_sharing_weights(exported_program)
-                clamped = driver.run_passes([ClampSliceBoundsPass], exported_program.graph_module)
-                exir.set_graph_module(exported_program, with_generated_code(clamped))
+                mended = driver.run_passes(due, exported_program.graph_module)
+                exir.set_graph_module(exported_program, with_generated_code(mended))
             return super().transform_for_pre_decomposition(exported_program)
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:

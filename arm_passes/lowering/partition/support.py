@@ -10,9 +10,9 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from arm_passes.lowering.pipeline.pass_list import backend_rewrites
-from arm_passes.passes.rewrite import Declined, Rewrite, operands, operator_of
+from arm_passes.passes.rewrite import Declined, Rewrite, dtype_of, operands, operator_of
 from arm_passes.passes.size_values import FILLS, TENSOR_FORMS
-from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import edge
@@ -31,6 +31,11 @@ def _passes_by_target() -> dict[Any, list[type[Rewrite]]]:
     return dict(table)
 
 
+def _is_wide_range(node: Node) -> bool:
+    """Arm's checks take any ``arange`` for a constant, which it could narrow."""
+    return node.target == edge.arange.start_step and dtype_of(node) == torch.int64 and touches_dynamic(node)
+
+
 def _check_tensors(node: Node) -> None:
     results = node.users if isinstance(node.meta.get("val"), list | tuple) else [node]
     read = (each for each in node.all_input_nodes if node.target is not operator.getitem)
@@ -42,6 +47,8 @@ def _check_tensors(node: Node) -> None:
         sizes = list(node.meta["val"].shape)
     if any(bounds(size)[0] < 1 for size in sizes):
         raise Declined("a tensor is empty at some size in the declared range, and TOSA has no empty tensors")
+    if any(_is_wide_range(each) for each in node.all_input_nodes):
+        raise Declined("it reads positions in int64, which TOSA lacks; with a maximum they may fit int32")
     if isinstance(node.target, HigherOrderOperator) and is_dynamic(values):
         raise Declined(
             "sizes cannot enter TOSA's control flow; the operators inside it are delegated on their own"
