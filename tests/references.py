@@ -99,6 +99,8 @@ def assert_close(actual, expected, step, where, narrowed_too=False):
         # A sum rounds in proportion to its terms, for which the largest result stands.
         rtol = 1e-5 if expected.element_size() > 2 else 8 * torch.finfo(expected.dtype).eps
         atol = max(min(1e-3, 1e-3 * largest), 1e-5, rtol * largest * (0.1 if rtol == 1e-5 else 1))
+        if not largest:  # The terms cancel. The reference model does not round a half convolution's sum.
+            atol = max(atol, torch.finfo(expected.dtype).eps)
     torch.testing.assert_close(
         actual, expected, atol=atol, rtol=rtol, equal_nan=True, msg=lambda text: f"{where}: {text}"
     )

@@ -18,7 +18,7 @@ def unbounded(function):
 DECLINED = {
     "its step varies": (_one("", lambda x: x + torch.arange(0.0, 8 * x.shape[1], x.shape[1]), SEQ, T), FLOAT),
     "stored as a table": (unbounded(lambda x: x + torch.arange(x.shape[1], dtype=x.dtype)[:, None]), FLOAT),
-    "positions in int64": (unbounded(lambda x: x.tanh().tril()), FLOAT),
+    "positions in int64": (unbounded(lambda x: F.pad(x, (0, 0, 1, 1)).tril()), FLOAT),
     "its weight has a dynamic shape": (_two("", F.linear, SEQ, ("t", 8), T), FLOAT),
     "divisor_override": (_one("", lambda x: F.avg_pool2d(x.tanh(), 2, divisor_override=3), IMAGE, HW), INT8),
     "its int32 arithmetic holds": (unbounded(lambda x: x.mean(1)), INT8),
