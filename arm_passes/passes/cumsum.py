@@ -40,7 +40,7 @@ class DecomposeDynamicCumsumPass(Rewrite):
             return bool(shape_of(node)) and not spec.is_U55_subset
         # Stock takes a convolution with one tap for a depthwise one, whose weights it does not quantize.
         is_beyond_stock = is_dynamic(length := _length(node)) or (length == 1 and is_between_q_and_dq(node))
-        return bool(shape_of(node)) and is_beyond_stock and is_computable(node, spec)
+        return bool(shape_of(node) and is_beyond_stock) and is_computable(node, spec)
 
     @classmethod
     def check(cls, node: Node, spec: Any) -> None:
