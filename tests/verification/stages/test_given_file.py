@@ -13,7 +13,8 @@ from tests.corpus import One
 from tests.verification.checks.test_faults import Accumulator
 from tests.verification.models import INT8
 
-X, LENGTH = (torch.randn(5, 4),), ({0: Dim("t", min=2, max=9)},)
+X, LENGTH = (torch.linspace(-2, 2, 20).view(4, 5).T.contiguous(),), ({0: Dim("t", min=2, max=9)},)
+CALIBRATION = [(each,) for each in torch.randn(8, 9, 4, generator=torch.Generator().manual_seed(0))]
 
 
 def network(seed):
@@ -44,8 +45,7 @@ def test_a_float_file(tmp_path):
 
 def test_an_int8_file(tmp_path):
     right, other = (nn.Sequential(nn.Linear(4, 16), nn.Tanh()).eval() for _ in range(2))
-    samples = [(torch.randn(9, 4),) for _ in range(8)]
-    converted = harness.quantize(torch.export.export(right, X, dynamic_shapes=LENGTH), INT8, samples)
+    converted = harness.quantize(torch.export.export(right, X, dynamic_shapes=LENGTH), INT8, CALIBRATION)
     path = write(tmp_path / "net.pte", converted, INT8)
     exactly, roughly = verify(right, pte=path, converted=converted), verify(right, pte=path)
     assert exactly.ok and not exactly.findings, exactly
@@ -56,7 +56,7 @@ def test_an_int8_file(tmp_path):
 def test_the_least_sqnr_is_asked_of_the_file_alone(tmp_path):
     model = nn.Sequential(nn.Linear(4, 16), nn.Tanh()).eval()
     program = torch.export.export(model, X, dynamic_shapes=LENGTH)
-    path = write(tmp_path / "net.pte", harness.quantize(program, INT8, [(torch.randn(9, 4),)]), INT8)
+    path = write(tmp_path / "net.pte", harness.quantize(program, INT8, CALIBRATION), INT8)
     report = verify(model, pte=path, min_sqnr=80, reproducers=tmp_path)
     assert [each.message for each in report.faults] == ["the file's SQNR is below --min-sqnr 80"]
 
