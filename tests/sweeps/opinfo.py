@@ -74,11 +74,15 @@ def export(module, example):
 
 
 def resized(tensor, change):
-    """Each axis that is longer than 1, cropped or repeated."""
+    """Each axis that is longer than 1, cropped or repeated.
+
+    Rising integers still rise: on offsets that fall, torch's `embedding_bag` returns unwritten memory.
+    """
+    rises = tensor.dtype == torch.int64 and tensor.dim() == 1 and bool((tensor.diff() >= 0).all())
     for axis, size in enumerate(tensor.shape):
         if size > 1:
             tensor = tensor.index_select(axis, torch.arange(max(change(size), 2)) % size)
-    return tensor
+    return tensor.sort().values if rises else tensor
 
 
 def repeats(tensor):
