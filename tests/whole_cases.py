@@ -83,6 +83,7 @@ WHOLE = [
     _two("slope_for_each_position", F.prelu, SEQ, ("t",), T),
     _one("negated_maximum", lambda x: -F.max_pool2d(x, 4, 1), IMAGE, HW),
     _one("sum_of_one", lambda x: x.tanh().cumsum(0), ROW, T),
+    _one("size_alone", lambda x: torch.scalar_tensor(x.shape[1] - 1), SEQ, T),
     _one("flat_attention", lambda x: F.scaled_dot_product_attention(x, x.tanh(), x).flatten(), SEQ, T),
     Unbounded(
         "halves", lambda: One(lambda x: x.tanh().unflatten(2, (2, -1))), ((1, 2, ("h", 2, 0), "w"),), HW

@@ -183,7 +183,10 @@ def same_shape(left: list[Size], right: list[Size]) -> bool:
 
 
 def dialect_of(graph_module: GraphModule) -> Any:
-    """``edge`` or ``aten``."""
+    """``edge`` or ``aten``. exir leaves ``scalar_tensor`` in ATen, which can be all that a delegate has."""
+    operators = {each.target for each in graph_module.graph.nodes if operator_of(each) and is_tensor(each)}
+    if operators == {aten.scalar_tensor.default}:
+        return edge
     return edge if any(aten_op(each.target) is not each.target for each in graph_module.graph.nodes) else aten
 
 
