@@ -1,5 +1,9 @@
 """The fast retrace gives what a plain one gives."""
 
+import hashlib
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -9,6 +13,7 @@ from arm_passes.upstream import retrace
 from tests import corpus, hard_cases, harness
 
 CASES = [*corpus.CASES, *(each for each in hard_cases.FAULTS if "attention" in each.name)]
+MODELS = sorted((Path(__file__).parents[2] / "examples" / "models").glob("*.py"))
 MARKS = {"residual_stride": (), "attention_on_tokens": pytest.mark.slow}
 
 
@@ -48,6 +53,23 @@ def test_the_same_tosa(case, monkeypatch):
     fast, plain = tosa_with_both_retraces(
         lambda: harness.lower(harness.prepare(case, harness.INT8)[0], harness.INT8).tosa, monkeypatch
     )
+    assert fast == plain != []
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+def test_the_same_tosa_for_a_pretrained_model(path, quick_observers, monkeypatch):
+    file = runpy.run_path(str(path))
+    model, inputs = file["ModelUnderTest"], file["ModelInputs"]
+
+    def export(module):
+        return torch.export.export(module, inputs, dynamic_shapes=file["ModelDynamicShapes"])
+
+    def lower():
+        converted = harness.quantize(export(model), harness.INT8, [inputs], original=model, least_sqnr=None)
+        return [hashlib.sha256(each).digest() for each in harness.lower(export(converted), harness.INT8).tosa]
+
+    fast, plain = tosa_with_both_retraces(lower, monkeypatch)
     assert fast == plain != []
 
 
