@@ -63,7 +63,10 @@ def test_the_same_tosa_for_a_pretrained_model(path, quick_observers, monkeypatch
     model, inputs = file["ModelUnderTest"], file["ModelInputs"]
 
     def export(module):
-        return torch.export.export(module, inputs, dynamic_shapes=file["ModelDynamicShapes"])
+        shapes = file["ModelDynamicShapes"]
+        return torch.export.export(
+            module, inputs, dynamic_shapes=shapes, prefer_deferred_runtime_asserts_over_guards=True
+        )
 
     def lower():
         converted = harness.quantize(export(model), harness.INT8, [inputs], original=model, least_sqnr=None)
