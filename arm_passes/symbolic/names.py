@@ -30,6 +30,11 @@ def dimension_names(program: ExportedProgram) -> dict[str, str]:
                 scale, symbol, sign, offset = form.groups()
                 place = f"({place} {'-' if sign == '+' else '+'} {offset})" if offset else place
                 names.setdefault(symbol, f"({place} // {scale})" if scale else place)
+    # A symbol that torch has replaced by another is in no input's shape, but a guard may still hold it.
+    for symbol in shape_env.replacements if shape_env else ():
+        for source in shape_env.var_to_sources.get(symbol, ()):
+            place = re.sub(r"^L\['(\w+)'\]", r"\1", source.name).replace(".size()", ".shape")
+            names.setdefault(str(symbol), place)
     return names
 
 

@@ -13,6 +13,8 @@ from torch.export import Dim
 import arm_passes
 from arm_passes import cli
 from arm_passes.model.exported import Source, export_model
+from arm_passes.symbolic.names import dimension_names, in_plain_words
+from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.verification.inputs.sample_files import read_samples
 from tests.corpus import One
 from tests.verification.models import LENGTH, SIMPLE, write
@@ -24,6 +26,17 @@ SORTING = SIMPLE.replace("x + x", "(x + x).sort(1).values")
 def images():
     side = Dim("side", min=4, max=16)
     return export_model(Source(nn.Tanh(), (torch.randn(1, 3, 6, 6),), {}, ({2: side, 3: side},)))
+
+
+def test_a_size_that_export_ties_to_another_is_named():
+    class Add(nn.Module):
+        def forward(self, x, y):
+            return x + y
+
+    shapes = ({0: Dim.AUTO}, {0: Dim.AUTO})
+    program = torch.export.export(Add(), (torch.ones(3), torch.ones(3)), dynamic_shapes=shapes)
+    symbols = " ".join(map(str, shape_env_of(program.graph_module).var_to_sources))
+    assert re.fullmatch(r"[xy]\.shape\[0] [xy]\.shape\[0]", in_plain_words(symbols, dimension_names(program)))
 
 
 def test_a_size_that_export_leaves_out_is_named():
