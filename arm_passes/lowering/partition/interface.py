@@ -5,6 +5,7 @@ Arm's passes can drop an input, a broadcast or a dequantization without an error
 
 from typing import Any
 
+import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
@@ -12,7 +13,7 @@ from torch.fx import Node
 
 from arm_passes.lowering.fallback import is_operator
 from arm_passes.symbolic.canonical import is_dynamic
-from arm_passes.symbolic.ranges import always_equal
+from arm_passes.symbolic.ranges import always_equal, export_guards
 from arm_passes.upstream.exir import memory_order
 from arm_passes.upstream.flatbuffer import Tensor, read_blocks
 from arm_passes.upstream.torch_private import pytree
@@ -30,6 +31,18 @@ _DTYPES = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16",
 _DTYPES |= {torch.int8: "INT8", torch.uint8: "INT8", torch.int16: "INT16", torch.int32: "INT32"}
 
 
+def _has_size(due: Any, size: int) -> bool:
+    """Export may have fixed a size within a product, as ``b * (t // 2) == b * 4`` does."""
+    if always_equal(size, due):
+        return True
+    guards = export_guards(due.node.shape_env) if isinstance(due, torch.SymInt) else []
+    return any(
+        sympy.cancel((each.lhs - each.rhs) / (due.node.expr - size)).is_nonzero
+        for each in guards
+        if isinstance(each, sympy.Eq) and isinstance(each.lhs, sympy.Expr)
+    )
+
+
 def _agrees(value: torch.Tensor, tensor: Tensor) -> bool:
     if _DTYPES.get(value.dtype, tensor.dtype) != tensor.dtype:
         return False
@@ -37,7 +50,7 @@ def _agrees(value: torch.Tensor, tensor: Tensor) -> bool:
         return all(size <= 1 for size in tensor.shape)
     stored = [value.shape[axis] for axis in memory_order(value)]
     return len(tensor.shape) == len(stored) and all(
-        always_equal(size, due) if size >= 0 else is_dynamic(due)
+        _has_size(due, size) if size >= 0 else is_dynamic(due)
         for size, due in zip(tensor.shape, stored, strict=True)
     )
 
