@@ -100,6 +100,21 @@ def test_tosa_of_another_shape_or_type_is_refused(other):
         check_interface(right.delegates[0].original_module, wrong.tosa[0])
 
 
+def test_a_size_that_export_fixed_within_a_product_is_delegated(executor):
+    def export(module):
+        return torch.export.export(module, example, dynamic_shapes=({0: Dim.AUTO, 2: Dim.AUTO},))
+
+    torch.manual_seed(0)
+    example, pool = (torch.randn(3, 4, 8),), One(lambda x: nn.functional.max_pool1d(x, 3, 2, ceil_mode=True))
+    module = harness.quantize(export(pool), harness.INT8, [example], original=pool)
+    program = export(module)
+    with pytest.warns(CpuFallbackWarning, match="No upper bound|leaves sizes out"):
+        lowering = harness.lower(program, harness.INT8)
+    assert len(lowering.delegates) == 1 and not lowering.cpu_targets
+    for length in (8, 9):
+        harness.assert_matches(executor, lowering, program, module, (torch.randn(5, 4, length),))
+
+
 def test_a_dropped_pass_that_upstream_has_renamed_is_refused(monkeypatch):
     monkeypatch.setitem(pass_list.DROPPED, pass_list.Pipeline.BACKEND, {"GonePass"})
     with pytest.raises(UnsupportedReleaseError, match="GonePass"):
