@@ -35,7 +35,7 @@ def _has_size(due: Any, size: int) -> bool:
     """Export may have fixed a size within a product, as ``b * (t // 2) == b * 4`` does."""
     if always_equal(size, due):
         return True
-    guards = export_guards(due.node.shape_env) if isinstance(due, torch.SymInt) else []
+    guards = export_guards(due.node.shape_env) if isinstance(due, torch.SymInt) else []  # type: ignore[arg-type]
     return any(
         sympy.cancel((each.lhs - each.rhs) / (due.node.expr - size)).is_nonzero
         for each in guards
