@@ -149,7 +149,11 @@ def _read_record(kind: Any, entry: dict[str, Any] | None) -> Any:
 
 @dataclass(frozen=True)
 class Manifest:
-    """Which method takes which shapes. ``pte_sha256`` ties it to one program."""
+    """Which method takes which shapes. ``pte_sha256`` ties it to one program.
+
+    ``calibration`` says what the program was calibrated on: "data", or only the model's "example". It is None
+    for a program that arm_passes did not quantize, and in manifests of earlier releases.
+    """
 
     target: str
     pte_bytes: int
@@ -162,6 +166,7 @@ class Manifest:
     state: tuple[Buffer, ...] = ()
     requires: tuple[str, ...] = ()
     padding: Padding | None = None
+    calibration: str | None = None
 
     def pick(self, /, *inputs: Any, **named: Any) -> Bucket:
         """The bucket with exactly the shapes of all tensor inputs, given as tensors, arrays or shapes.
@@ -210,6 +215,7 @@ class Manifest:
                 *(entry["target"], entry["pte_bytes"], entry["pte_sha256"], inputs, outputs, buckets),
                 *(entry.get("memory_mode"), entry.get("system_config"), tuple(state)),
                 *(tuple(entry.get("requires", ())), _read_padding(entry.get("padding"))),
+                calibration=entry.get("calibration"),
             )
         except ManifestError:
             raise
