@@ -15,11 +15,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from arm_passes.buckets.manifest import manifest_path
+from arm_passes.buckets.outputs import check_outputs
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.files import check_writable, write_atomically
 from arm_passes.upstream.release import UnsupportedReleaseError
-from arm_passes.verification.options import Options
+from arm_passes.verification.options import EXAMPLE, LEAST_SQNR, Options
 from arm_passes.verification.report.console import Progress, muted, wants_color
 from arm_passes.verification.report.data import versions
 from arm_passes.verification.report.formats import to_json, to_junit
@@ -65,8 +65,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--stock", action="store_true", help="use stock ExecuTorch, without arm_passes")
     add("--quantize", action="store_true", help="quantize for a target that runs float too")
     repeated: dict[str, Any] = {"action": "append", "metavar": "FILE"}
-    add("--calibration", dest="calibration_files", help="calibrate on these samples", **repeated)
-    add("--min-sqnr", type=float, metavar="DB", help="fail if an output's SQNR against float is lower")
+    calibration = (
+        f"calibrate on these samples, or with '{EXAMPLE}' on the example; --output needs one of them"
+    )
+    add("--calibration", dest="calibration_files", help=calibration, **repeated)
+    least = f"fail if a quantized output's SQNR against float is lower (default: {LEAST_SQNR}; 0 accepts any)"
+    add("--min-sqnr", type=float, metavar="DB", help=least)
     allow = "fail if any operator but these stays on the CPU, as in sort,topk; alone, accept any in buckets"
     add("--allow-cpu", nargs="?", action="append", const=True, metavar="OPERATORS", help=allow)
     add("--pte", metavar="FILE", help="check this file's TOSA or VGF delegates, in place of lowering")
@@ -77,7 +81,8 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", "--output", metavar="FILE", help="write the .pte and its manifest, if every bucket verifies")
     add("--integer-io", action="store_true", help="take and give the quantized integers, not float")
     add("--share-weights", action="store_true", help="store Ethos-U weights once for all buckets")
-    add("--share-state", action="store_true", help="give all buckets one copy of the buffers they update")
+    state = "all buckets update one copy of the model's buffers, unless they serve independent streams"
+    add("--share-state", action=argparse.BooleanOptionalAction, help=state)
     add("--memory-mode", metavar="NAME", help="vela's memory mode, such as Dedicated_Sram_384KB")
     add("--system-config", metavar="NAME", help="vela's system config, such as Ethos_U85_SYS_DRAM_Mid")
     add("--max-scratch", type=int, metavar="BYTES", help="fail a bucket that needs more scratch memory")
@@ -197,19 +202,14 @@ def _run(argv: Sequence[str] | None) -> int:
     writers = {"json": to_json, "junit": to_junit}
     outputs = [(given.pop(name), writer) for name, writer in writers.items() if name in given]
     options = Options(**{"reproducers": _REPRODUCERS, **given})
-    read = (*models, *options.input_files, *options.calibration_files, *filter(None, [options.pte]))
-    used = {Path(each).resolve() for each in read}
-    written = [path for path, _ in outputs]
-    if options.output is not None:
-        if len(models) > 1:
-            raise UsageError(f"--output takes one MODEL, not {len(models)}")
-        check_writable(options.output)
-        written += [options.output, manifest_path(options.output)]
-    for path in written:
-        check_writable(path)
-        if Path(path).resolve() in used:
-            raise UsageError(f"cannot write {path}: this command already uses that file")
-        used.add(Path(path).resolve())
+    if options.calibrates_on_example and Path(EXAMPLE).exists():
+        raise UsageError(
+            f"--calibration {EXAMPLE} may mean the example inputs, or the file or folder of that name; "
+            f"write ./{EXAMPLE} for the latter, or rename it"
+        )
+    if options.output is not None and len(models) > 1:
+        raise UsageError(f"--output takes one MODEL, not {len(models)}")
+    check_outputs([*models, *options.files_read], options.output, [path for path, _ in outputs])
     if "reproducers" in given:
         check_writable(given["reproducers"], folder=True)
 

@@ -103,7 +103,6 @@ def main() -> None:
         dynamic_shapes=({1: length}, {0: length}),
         quantizer=arm_passes.EthosUQuantizer(spec).set_global(config),
         calibration=[inputs(each[:end]) for each in texts for end in (1, len(prompt), 9, 13, CONTEXT)],
-        share_state=True,
         progress=print,
     )
     program.save("decoder.pte")

@@ -11,17 +11,18 @@ import torch
 from torch.export import ExportedProgram
 
 from arm_passes.buckets import sharing
+from arm_passes.buckets.calibration import NEEDS_DATA, check_calibration_data
 from arm_passes.buckets.choice import ShapeSpec, covering
 from arm_passes.buckets.cost import cost_of
 from arm_passes.buckets.errors import BucketError
 from arm_passes.buckets.manifest import Bucket, Buffer, Manifest, manifest_path
 from arm_passes.buckets.methods import BucketLowering, Packing
+from arm_passes.buckets.outputs import write_program
 from arm_passes.buckets.padding import check_padding
 from arm_passes.buckets.parts import Part, convert_parts, export_parts
 from arm_passes.buckets.ports import input_nodes, output_nodes, ports
 from arm_passes.model.errors import UsageError
 from arm_passes.model.exported import Model, Source, evaluating
-from arm_passes.model.files import write_atomically
 from arm_passes.model.graphs import dtype_name, updated_buffers
 from arm_passes.model.lower import Method
 from arm_passes.model.quantize import prepare, why_not_to_quantize
@@ -51,7 +52,7 @@ class BucketedProgram:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program and, beside it, the manifest. Neither replaces a file until both are whole."""
-        write_atomically(self.files(path))
+        write_program(path, self.files(path))
 
     def only(self, method: str) -> "BucketedProgram":
         """A program of one bucket, with its own weights and state, for a runner that calls method 0."""
@@ -64,13 +65,13 @@ def compile_buckets(
     compile_spec: Any,
     shapes: Iterable[ShapeSpec],
     *,
-    calibration: Iterable[Any] | None = None,
+    calibration: Iterable[Any] | str | None = None,
     quantize: bool = False,
     quantizer: Any = None,
     allow_cpu: bool = False,
     share_weights: bool = False,
     integer_io: bool = False,
-    share_state: bool = False,
+    share_state: bool = True,
     args: tuple = (),
     dynamic_shapes: Any = None,
     progress: Callable[[str], None] = lambda activity: None,
@@ -83,7 +84,7 @@ def compile_buckets(
 
     The program is quantized once, for all buckets: if the target runs no float, if ``quantize`` is set, or
     if a ``quantizer`` replaces the symmetric int8 default. ``calibration`` yields samples, each a tensor, a
-    tuple or a dict, at any size in range; the program's example stands in if there are none.
+    tuple or a dict, at any size in range; with "example" in their place, the example inputs are used.
 
     Raises ``UsageError`` for bad input, and ``BucketError`` if a bucket cannot be lowered or, unless
     ``allow_cpu`` is set, leaves an operator on the CPU. No delegate is run: ``arm_passes.verify`` does that.
@@ -105,13 +106,19 @@ def compile_buckets(
                 raise UsageError(f"calibration and quantizer would have no effect: the program {why}")
         else:
             progress("quantizing")
-            samples = (
-                to_sample(model, each, "")
-                for each in ([model.example] if calibration is None else calibration)
-            )
+            if calibration is None:
+                raise UsageError(NEEDS_DATA)
+            kind = "example" if isinstance(calibration, str) else "data"
+            samples = [
+                to_sample(model, each, "") for each in ([model.example] if kind == "example" else calibration)
+            ]
+            check_calibration_data(model, samples)
             prepared = [prepare(each.original, target.quantizer(quantizer)) for each in parts]
             parts = convert_parts(parts, prepared, covering(model, samples, buckets))
-        outline, methods = outline_of(model, parts, target, packing), []
+        outline, methods = (
+            replace(outline_of(model, parts, target, packing), calibration=None if why else kind),
+            [],
+        )
     for part in parts:
         lowering = BucketLowering(part.converted, target, packing, len(buckets))
         for name, bucket in part.buckets.items():
@@ -150,6 +157,7 @@ def outline_of(model: Model, parts: Sequence[Part], target: Target, packing: Pac
 
 def assemble(methods: Sequence[Method], outline: Manifest, packing: Packing) -> BucketedProgram:
     """Serializes lowered ``methods``, and leaves them as they are."""
+    packing = replace(packing, share_state=packing.share_state and len(methods) > 1)
     buffers = {name: each for method in methods for name, each in updated_buffers(method.lowered).items()}
     state = (
         Buffer(name, dtype_name(each.dtype), tuple(each.shape), packing.share_state)

@@ -118,9 +118,12 @@ def export_model(source: Source) -> Model:
         _call(source.model, source.args, source.kwargs, {})
     except Exception as error:
         raise UsageError(f"the model does not run on its example inputs: {summarize(error)}") from error
+    shapes = source.dynamic_shapes
+    if isinstance(shapes, ShapesCollection):  # It knows the tensors by identity, and export is given copies.
+        shapes = shapes.dynamic_shapes(source.model, source.args, source.kwargs)
     with torch.no_grad():  # Otherwise writing a weight's result into a buffer or an input can be refused.
         program = torch.export.export(
-            source.model, cloned(source.args), cloned(source.kwargs), dynamic_shapes=source.dynamic_shapes
+            source.model, cloned(source.args), cloned(source.kwargs), dynamic_shapes=shapes
         )
     return Model(program, source.model)
 

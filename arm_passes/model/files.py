@@ -1,14 +1,19 @@
 """Checks the user's files before the work starts, and writes so that no reader sees half a file."""
 
+import contextlib
 import os
 import secrets
+import signal
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from arm_passes.model.errors import UsageError
 
 PathLike = str | os.PathLike[str]
+
+SAMPLE_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 
 
 def check_file(path: Path) -> bytes:
@@ -51,22 +56,59 @@ def check_writable(path: PathLike, *, folder: bool = False) -> None:
         raise UsageError(f"cannot write {path}: {cause}") from error
 
 
-def write_atomically(contents: Mapping[Path, bytes]) -> None:
-    """Replaces no file until all are whole. An ``OSError`` names the file, not its draft."""
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """On the main thread, an interrupt or a request to terminate takes effect only afterwards."""
+    received: list[int] = []
+    names = ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    numbers = [each for each in signal.Signals if each.name in names and signal.getsignal(each) is not None]
+    handlers = {each: signal.signal(each, lambda number, _: received.append(number)) for each in numbers}
+    try:
+        yield
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        for number in received:
+            signal.raise_signal(number)
+
+
+def _hidden_beside(path: Path) -> Path:
+    return path.with_name(f".arm-passes-{secrets.token_hex(4)}")
+
+
+def _swap(drafts: Mapping[Path, Path], stale: Sequence[Path]) -> None:
+    """Puts all ``drafts`` in place, or none. Old files go first, so that old and new never stand together."""
+    old = [each for each in (*drafts, *stale) if each.exists()] if len(drafts) + len(stale) > 1 else []
+    backups = {path: _hidden_beside(path) for path in old}
+    with _signals_deferred():
+        with contextlib.ExitStack() as undo:
+            for source, place in (*backups.items(), *((draft, path) for path, draft in drafts.items())):
+                source.replace(place)
+                undo.callback(place.rename, source)
+            undo.pop_all()
+        for backup in backups.values():
+            backup.unlink()
+
+
+def write_atomically(contents: Mapping[Path, bytes], stale: Sequence[Path] = ()) -> None:
+    """Writes all the files and removes the ``stale`` ones, or changes nothing.
+
+    An ``OSError`` names the file, not its draft.
+    """
     drafts: dict[Path, Path] = {}
     try:
         for path, data in contents.items():
+            place = path
             if not _is_stream(path):
                 if path.exists() and not path.is_file():
                     raise UsageError(f"cannot write {path}: it is not a regular file")
-                drafts[path] = path.resolve().with_name(f".arm-passes-{secrets.token_hex(4)}")
-            with drafts.get(path, path).open("ab") as file:
+                place = drafts[path.resolve()] = _hidden_beside(path.resolve())
+            with place.open("ab") as file:
                 file.write(data)
                 file.flush()
-                if path in drafts:
+                if place is not path:
                     os.fsync(file.fileno())
-        for path, draft in drafts.items():
-            draft.replace(path.resolve())
+        _swap(drafts, stale)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:

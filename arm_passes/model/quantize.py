@@ -9,16 +9,18 @@ from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from arm_passes.model.exported import Model, export_like
-from arm_passes.model.graphs import all_nodes, is_dequantize, returned_nodes
+from arm_passes.model.graphs import is_dequantize, returned_nodes
 from arm_passes.model.sizes import user_placeholders
 from arm_passes.upstream.torch_private import schema_of
 
 
-def is_quantized(program: ExportedProgram) -> bool:
-    return any(map(is_dequantize, all_nodes(program.graph_module)))
+def is_quantized(model: ExportedProgram | torch.nn.Module) -> bool:
+    root = model.graph_module if isinstance(model, ExportedProgram) else model
+    graphs = (each.graph for each in root.modules() if isinstance(each, fx.GraphModule))
+    return any(is_dequantize(node) for graph in graphs for node in graph.nodes)
 
 
-def why_not_to_quantize(program: ExportedProgram, spec: Any, asked: bool) -> str | None:
+def why_not_to_quantize(program: ExportedProgram | torch.nn.Module, spec: Any, asked: bool) -> str | None:
     """None if ``program`` is to be quantized for the TOSA ``spec``."""
     if is_quantized(program):
         return "already quantized"

@@ -1,7 +1,7 @@
 """One call's inputs: read from what the user gives, and fitted to a size."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ class Sample:
     """Flat inputs, and why they are run. ``given`` ones come from the user, so the model must accept them.
 
     ``style`` says how the values differ from typical ones. ``forced`` replaces the predicate of each
-    ``cond``, by its depth.
+    ``cond``, by its depth. ``then`` has the calls that follow on the same instance, if they are chosen.
     """
 
     inputs: list[Any]
@@ -30,6 +30,7 @@ class Sample:
     given: bool = False
     style: str = ""
     forced: tuple[bool, ...] = ()
+    then: tuple["Sample", ...] = ()
 
     @property
     def volume(self) -> int:
@@ -63,24 +64,62 @@ def _conform(name: str, value: Any, example: Any) -> Any:
         tensor.is_floating_point() or torch.equal(converted.to(tensor.dtype), tensor)
     ):
         raise UsageError(f"{name} is {tensor.dtype}, but the model takes {example.dtype}")
+    if converted.isnan().any():
+        raise UsageError(f"{name} holds a NaN")
     return laid_out_as(example, converted) if tensor.dim() == example.dim() else converted
 
 
+def _leaves(stored: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value in ``stored``, with the keys and indices that lead to it from the outermost dict."""
+    if isinstance(stored, Mapping):
+        for key, each in stored.items():
+            yield from _leaves(each, (*keys, str(key)))
+    elif isinstance(stored, (list, tuple)):
+        for key, each in zip(getattr(stored, "_fields", range(len(stored))), stored, strict=True):
+            yield from _leaves(each, keys and (*keys, str(key)))
+    elif len(parts := pytree.tree_leaves(stored)) == 1:
+        yield keys, parts[0]
+    else:  # A container that is registered with torch, such as a dataclass.
+        yield from _leaves(parts, keys)
+
+
+def inputs_named(model: Model, keys: tuple[str, ...]) -> list[str]:
+    """The inputs that nested ``keys`` may mean: ``("pair", "a")`` and ``("a",)`` both mean ``pair["a"]``."""
+    args, kwargs = pytree.tree_unflatten(model.example, model.program.call_spec.in_spec)
+    signature = model.program.module_call_graph[0].signature
+    names = (signature and signature.forward_arg_names) or map(str, range(len(args)))
+    paths = [path for path, _ in _leaves({**dict(zip(names, args, strict=False)), **kwargs})]
+    named = list(zip(model.space.names, paths, strict=True))
+    found = [name for name, path in named if path == keys]
+    if not found and not keys[0].isdecimal():
+        found = [name for name, path in named if path[-len(keys) :] == keys]
+    return found or [model.space.input_name("_".join(keys))]
+
+
+def _by_input(model: Model, stored: Any) -> dict[str, Any]:
+    """Values in a dict go by their keys, at any depth. The others take the remaining inputs in order."""
+    values, unnamed = {}, []
+    for keys, value in _leaves(stored):
+        if not keys:
+            unnamed.append(value)
+        elif free := [each for each in inputs_named(model, keys) if each not in values]:
+            values[free[0]] = value
+        else:
+            raise UsageError(f"a sample gives {'.'.join(keys)} twice")
+    names = [each for each in model.space.names if each not in values]
+    if len(unnamed) != len(names):
+        names = [each for each in names if each in model.space.dimensions]
+    if (unnamed or not values) and len(unnamed) != len(names):
+        raise UsageError(
+            f"a sample must hold just the program's inputs ({', '.join(model.space.dimensions)}), "
+            f"but has {len(values) + len(unnamed)}"
+        )
+    return values | dict(zip(names, unnamed, strict=False))
+
+
 def to_sample(model: Model, stored: Any, why: str) -> Sample:
-    """``stored`` is a tensor, a tuple of inputs, or a dict by input name."""
-    space = model.space
-    if isinstance(stored, Mapping) and not any(
-        isinstance(each, (dict, list, tuple)) for each in stored.values()
-    ):
-        values = {space.input_name(str(name)): value for name, value in stored.items()}
-    else:
-        leaves = pytree.tree_leaves(stored)
-        names = space.names if len(leaves) == len(space.names) else list(space.dimensions)
-        if len(leaves) != len(names):
-            raise UsageError(
-                f"a sample must hold just the program's inputs ({', '.join(names)}), but has {len(leaves)}"
-            )
-        values = dict(zip(names, leaves, strict=True))
+    """``stored`` is a tensor, a tuple of inputs, or a dict by input name; nested as the model takes them."""
+    space, values = model.space, _by_input(model, stored)
     if missing := [name for name in space.dimensions if name not in values]:
         raise UsageError(f"a sample lacks {', '.join(missing)}")
     inputs = {

@@ -27,8 +27,8 @@ def install_command(extra: str) -> str:
     return f"pip install 'executorch[{extra}]=={metadata.version('executorch').partition('+')[0]}'"
 
 
-def int8_configuration() -> Any:
-    return import_module(f"{_ARM}.quantizer").get_symmetric_quantization_config()
+def int8_configuration(per_channel: bool = True) -> Any:
+    return import_module(f"{_ARM}.quantizer").get_symmetric_quantization_config(is_per_channel=per_channel)
 
 
 def register_quantized_operators() -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,12 +12,16 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from arm_passes.buckets.calibration import NEEDS_DATA
 from arm_passes.buckets.manifest import manifest_path
+from arm_passes.buckets.outputs import check_outputs, write_program
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.exported import Recipe, Source, evaluating
-from arm_passes.model.files import PathLike, check_file, check_writable, write_atomically
+from arm_passes.model.files import PathLike, check_file
+from arm_passes.model.quantize import why_not_to_quantize
 from arm_passes.model.shapes import format_shapes
 from arm_passes.model.target import Target
+from arm_passes.upstream.tools import int8_configuration
 from arm_passes.verification.inputs.model_files import open_source
 from arm_passes.verification.inputs.plan import with_sizes
 from arm_passes.verification.inputs.recipe import target_for
@@ -67,9 +72,8 @@ def verify(
     settings = Options(**options)
     if not isinstance(model, torch.nn.Module) and (args or kwargs or dynamic_shapes):
         raise UsageError("args, kwargs and dynamic_shapes go with a module; a program or a file has its own")
-    if settings.output is not None:
-        check_writable(settings.output)
-        check_writable(manifest_path(settings.output))
+    own_file = [model] if isinstance(model, (str, os.PathLike)) else []
+    check_outputs([*own_file, *settings.files_read], settings.output, [])
     find_infer_shapes()
     with contextlib.ExitStack() as stack:
         stack.enter_context(quiet(settings.verbose))
@@ -100,11 +104,15 @@ def verify(
             )
         given = None if settings.pte is None else open_given_file(Path(settings.pte))
         if given:
+            if given.has_one_scale_a_layer and not source.recipe.quantizes:
+                source.recipe = Recipe(quantization_config=int8_configuration(per_channel=False))
             settings = dataclasses.replace(settings, target=given.target, quantize=given.is_quantized)
             source.recipe = dataclasses.replace(
                 source.recipe if given.is_quantized else Recipe(), compile_spec=None
             )
         target = target_for(source.recipe, settings, is_named or bool(given))
+
+        _check_quantizing(source, target, settings, is_gated=options.get("min_sqnr") is not None)
 
         report = Report(name, target.name, settings.stock)
         if stack.enter_context(evaluating(source.model)):
@@ -118,6 +126,19 @@ def verify(
         if settings.output is not None:
             _write(report, files, settings.output)
         return report
+
+
+def _check_quantizing(source: Source, target: Target, options: Options, is_gated: bool) -> None:
+    """``is_gated`` if the user has just given ``--min-sqnr``, and it does not come from a reproducer."""
+    recipe = source.recipe
+    why = why_not_to_quantize(source.model, target.spec, options.quantize or recipe.quantizes)
+    if why and is_gated:
+        raise UsageError(
+            f"--min-sqnr can check nothing ({why}): it compares a float model with its quantized form. "
+            "Give the float model with a target that quantizes, or with ModelConverted"
+        )
+    if not (why or options.calibration_files) and recipe.converted is None and options.output is not None:
+        raise UsageError(NEEDS_DATA)
 
 
 def _save_reproducer(
@@ -141,7 +162,7 @@ def _write(report: Report, files: dict[Path, bytes], path: PathLike) -> None:
         report.notes.append(f"{path} was not written.")
         return
     try:
-        write_atomically(files)
+        write_program(path, files)
     except OSError as error:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
     report.output = str(path)

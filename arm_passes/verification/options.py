@@ -4,10 +4,18 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from arm_passes.buckets.manifest import manifest_path
 from arm_passes.model.errors import UsageError
 from arm_passes.model.files import PathLike
+
+EXAMPLE = "example"
+"""In place of calibration data: calibrate on the example inputs, and on values drawn from them."""
+
+LEAST_SQNR = 10
+"""The default of ``min_sqnr``, in dB. Below it the noise is more than a third of the signal."""
 
 
 def _cores() -> int:
@@ -29,7 +37,7 @@ class Options:
     system_config: str | None = None
     max_scratch: int | None = None
     share_weights: bool = False
-    share_state: bool = False
+    share_state: bool = True
     integer_io: bool = False
     bundled: bool = False
     file_per_bucket: bool = False
@@ -80,7 +88,6 @@ class Options:
             raise UsageError("--shape goes with neither --bucket nor --output: only buckets can be run")
         for name in (
             "share_weights",
-            "share_state",
             "integer_io",
             "max_scratch",
             "bundled",
@@ -91,6 +98,8 @@ class Options:
             ):
                 needed = "--output" if name in ("bundled", "file_per_bucket") else "--bucket or --output"
                 raise UsageError(f"--{name.replace('_', '-')} needs {needed}")
+        if self.calibrates_on_example and len(self.calibration_files) > 1:
+            raise UsageError(f"--calibration {EXAMPLE} goes with no other; write ./{EXAMPLE} for a file")
         if self.pte is not None and (self.is_bucketed or self.stock):
             raise UsageError(
                 "--pte checks a file as it is, so it goes with none of --bucket, --output and --stock"
@@ -99,3 +108,17 @@ class Options:
     @property
     def is_bucketed(self) -> bool:
         return bool(self.buckets) or self.output is not None
+
+    @property
+    def calibrates_on_example(self) -> bool:
+        return EXAMPLE in self.calibration_files
+
+    @property
+    def least_sqnr(self) -> float:
+        return LEAST_SQNR if self.min_sqnr is None else self.min_sqnr or -math.inf
+
+    @property
+    def files_read(self) -> list[PathLike]:
+        data = () if self.calibrates_on_example else self.calibration_files
+        given = [] if self.pte is None or Path(self.pte).is_dir() else [self.pte, manifest_path(self.pte)]
+        return [*self.input_files, *data, *given]

@@ -1,20 +1,23 @@
 """The stages, in order. A dynamic program is one method; a bucketed one is a method for each size."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 
 from arm_passes.buckets.choice import read_buckets
 from arm_passes.buckets.parts import Part, export_parts
 from arm_passes.buckets.program import outline_of
-from arm_passes.model.exported import Model, Source
+from arm_passes.model.errors import UsageError
+from arm_passes.model.exported import Source
 from arm_passes.model.target import Target
-from arm_passes.symbolic.ranges import shape_env_of, sizes_left_out
 from arm_passes.verification.checks import round_trip
+from arm_passes.verification.checks.declared_sizes import check_declared_sizes
 from arm_passes.verification.checks.delegation import needs_buckets
 from arm_passes.verification.checks.pass_faults import PassFaults, raw_sizes_in
+from arm_passes.verification.inputs.data import read_data
 from arm_passes.verification.inputs.plan import samples_to_run, with_sizes
-from arm_passes.verification.options import Options
-from arm_passes.verification.report.data import Finding, Outcome
+from arm_passes.verification.options import EXAMPLE, Options
+from arm_passes.verification.report.data import Outcome
 from arm_passes.verification.report.reproducer import Evidence
 from arm_passes.verification.report.stage_log import StageLog
 from arm_passes.verification.runners.reference import Executor
@@ -24,15 +27,6 @@ from arm_passes.verification.stages.given_file import GivenFile, check_given_fil
 from arm_passes.verification.stages.lowering import lower_parts, packing_of, serialize_methods
 from arm_passes.verification.stages.quantizing import quantize_parts
 from arm_passes.verification.stages.running import run_methods, run_on_vgf
-
-
-def _assumptions(model: Model) -> list[Finding]:
-    assumed = dict.fromkeys(f"`{each}`" for each in sizes_left_out(shape_env_of(model.program.graph_module)))
-    message = (
-        f"torch.export assumed {' and '.join(assumed)}. Sizes that break this are not part of the range: "
-        "they are not checked here, and the runtime does not refuse them"
-    )
-    return [Finding("export", message, fatal=False)] * bool(assumed)
 
 
 def run_stages(
@@ -49,7 +43,7 @@ def run_stages(
         ranges = ", ".join(map(model.space.describe, model.space.dimensions))
         ranges += "; exported at each size" * (parts[0].original is not model)
         log.dimension_names = model.space.dimension_names
-        log.record(Outcome("export", ranges, [] if options.buckets else _assumptions(model)))
+        log.record(Outcome("export", ranges, [] if options.buckets else check_declared_sizes(model, source)))
     if (
         model.space.ranges
         and not (options.buckets or given)
@@ -68,8 +62,15 @@ def run_stages(
         for each in parts
     ]
     buckets = [shapes for each in parts for shapes in each.buckets.values()]
-    samples, notes = samples_to_run(model, options, given.fixed_shapes(model) if given else buckets)
-    log.report.notes += notes
+    if options.file_per_bucket and options.share_state and len(buckets) > 1 and model.updates_state:
+        raise UsageError(
+            "with --file-per-bucket each file has a state of its own; accept that with --no-share-state"
+        )
+    data = read_data(model, options)
+    samples, notes = samples_to_run(
+        model, options, data.inputs, given.fixed_shapes(model) if given else buckets
+    )
+    log.report.notes += [*data.notes, *notes]
     faults, methods = PassFaults(target.stock, log.progress), []
     with contextlib.ExitStack() as stack:
         # Started now, so that their imports overlap the lowering.
@@ -78,7 +79,7 @@ def run_stages(
         vgf = stack.enter_context(VgfRuntime(options.timeout)) if is_vgf else None
         try:
             parts = quantize_parts(
-                model, parts, source.recipe, target, options, samples, log, faults, evidence
+                model, parts, source.recipe, target, options, data, samples, log, faults, evidence
             )
             if vgf:
                 vgf.check()
@@ -88,6 +89,8 @@ def run_stages(
                 )
                 return {}
             outline = outline_of(model, parts, target, packing_of(options)) if buckets else None
+            if outline and parts[0].converted is not parts[0].original and source.recipe.converted is None:
+                outline = dataclasses.replace(outline, calibration="data" if data.calibration else EXAMPLE)
             methods = lower_parts(parts, target, options, log, faults)
         finally:
             failed = {

@@ -34,7 +34,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 def test_writes_a_program_and_its_manifest(capfd):
     buckets = ["--bucket", "input:1x3x32x32", "--bucket", "input:1x3x48x48"]
-    files = ["--output", "mon réseau.pte", "--json", "report.json"]
+    files = ["--calibration", "example", "--output", "mon réseau.pte", "--json", "report.json"]
     assert cli.main([str(EXAMPLE), "--target", "ethos-u85-256", *buckets, *files]) == 0
     output = capfd.readouterr()
     text, manifest = " ".join(output.out.split()), Manifest.load("mon réseau.pte")
@@ -48,9 +48,8 @@ def test_writes_a_program_and_its_manifest(capfd):
 
 @pytest.mark.slow
 def test_a_network_on_the_u65(tmp_path):
-    assert (
-        cli.main([*model_file(tmp_path, "SPOTTER"), "--target", "ethos-u65-256", "--output", "net.pte"]) == 0
-    )
+    options = ["--target", "ethos-u65-256", "--calibration", "example", "--output", "net.pte"]
+    assert cli.main([*model_file(tmp_path, "SPOTTER"), *options]) == 0
     assert all(bucket.cost.fast_scratch_bytes for bucket in Manifest.load("net.pte").buckets)
 
 
@@ -109,7 +108,8 @@ def test_operators_on_the_cpu_need_consent(capfd):
 
 def test_a_compiler_that_fails_is_a_fault_of_that_bucket(monkeypatch):
     monkeypatch.setattr("ethosu.vela.vela.main", lambda arguments: 1)
-    report = arm_passes.verify(EXAMPLE, target="ethos-u85-256", buckets=[(1, 3, 9, 9)], output="net.pte")
+    options = {"buckets": [(1, 3, 9, 9)], "calibration_files": "example", "output": "net.pte"}
+    report = arm_passes.verify(EXAMPLE, target="ethos-u85-256", **options)
     (fault,) = report.faults
     assert "vela refused" in fault.message and fault.shapes == {"image": (1, 3, 9, 9)}
     assert not Path("net.pte").exists()

@@ -62,7 +62,9 @@ def test_each_bucket_is_one_delegate_and_no_size_leaks(case, target):
 def test_no_further_from_float_than_a_bucket_quantized_alone(name):
     module, result = built(NETWORKS[name], U85)
     for inputs in NETWORKS[name].inputs():
-        alone = compile_buckets(torch.export.export(module, inputs), EthosUCompileSpec(U85), [])
+        alone = compile_buckets(
+            torch.export.export(module, inputs), EthosUCompileSpec(U85), [], calibration=[inputs]
+        )
         together, apart = (steps(result, run_tosa(each, inputs), module(*inputs)) for each in (result, alone))
         assert together <= apart + 3
 
@@ -117,7 +119,13 @@ def test_a_failed_save_leaves_the_old_files(tmp_path):
 
 @functools.cache
 def shared():
-    return compile_buckets(ONE_LAYER.build()[1], EthosUCompileSpec(U85), ONE_LAYER.shapes, share_weights=True)
+    return compile_buckets(
+        ONE_LAYER.build()[1],
+        EthosUCompileSpec(U85),
+        ONE_LAYER.shapes,
+        calibration="example",
+        share_weights=True,
+    )
 
 
 @pytest.mark.slow
@@ -138,7 +146,7 @@ def test_equal_weights_are_stored_once(tmp_path):
     assert result.manifest.saved_bytes == len(weights) * hardware.CAN_SHARE_WEIGHTS
 
     spec = EthosUCompileSpec(U85).dump_intermediate_artifacts_to(str(tmp_path))
-    apart = compile_buckets(ONE_LAYER.build()[1], spec, ONE_LAYER.shapes)
+    apart = compile_buckets(ONE_LAYER.build()[1], spec, ONE_LAYER.shapes, calibration="example")
     assert apart.manifest.saved_bytes == 0 and apart.manifest.requires == ()
     assert {path.parent.name for path in tmp_path.glob("*/out.tosa")} == set(apart.methods)
 
@@ -158,7 +166,7 @@ if hardware.CAN_SHARE_WEIGHTS:
             (key,) = delegate.named_data_store_output.external_data["buckets"]
             assert result.pte.count(key.encode()) == 3  # in both delegates, and in the program's named data
         with pytest.raises(UsageError, match="external_block_placements"):
-            compile_buckets(ONE_LAYER.build()[1], spec, ONE_LAYER.shapes)
+            compile_buckets(ONE_LAYER.build()[1], spec, ONE_LAYER.shapes, calibration="example")
 
 
 def test_several_inputs_in_float_and_a_size_as_output():
@@ -196,5 +204,5 @@ def test_calibration_leaves_the_programs_state_alone():
             return self.total.add_(x.sum(0, keepdim=True)) + x
 
     program = torch.export.export(Running(), (torch.rand(5, 4),), dynamic_shapes=({0: Dim("n", max=9)},))
-    compile_buckets(program, TosaCompileSpec("TOSA-1.0+INT"), [(3, 4)], allow_cpu=True)
+    compile_buckets(program, TosaCompileSpec("TOSA-1.0+INT"), [(3, 4)], calibration="example", allow_cpu=True)
     assert not program.state_dict["total"].any()

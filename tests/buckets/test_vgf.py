@@ -63,7 +63,7 @@ def test_the_runtime_outlives_an_error_and_a_crash(runtime):
 @pytest.mark.vgf
 def test_the_command_runs_the_program_that_it_writes(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    options = ["--target", "vgf", "--quantize", "--output", "net.pte"]
+    options = ["--target", "vgf", "--quantize", "--calibration", "example", "--output", "net.pte"]
     assert cli.main([*model_file(tmp_path, "CONVOLUTIONS"), *options]) == 0
     assert "executed by executorch.runtime" in capfd.readouterr().out
     assert Manifest.load("net.pte").inputs[0].quantization.dtype == "int8"

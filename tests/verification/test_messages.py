@@ -42,7 +42,7 @@ def test_a_size_that_export_ties_to_another_is_named():
 def test_a_size_that_export_leaves_out_is_named():
     module, sizes = One(lambda x: x[::2].tanh() * x.mean()), ({0: 2 * Dim("half", min=1, max=4)},)
     report = arm_passes.verify(module, (torch.randn(6, 3),), dynamic_shapes=sizes, trials=1)
-    assert report.ok and report.proof.proved, report
+    assert not report.ok and report.faults[0].shapes == {"x": (2, 3)}, report
     assert ["assumed `Ne(half, 1)`" in each.message for each in report.findings] == [True]
 
 

@@ -5,48 +5,39 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from arm_passes.model.graphs import Result, State
 from arm_passes.model.samples import Sample
-from arm_passes.verification.compare import Difference, Tolerance, compare, decibels, output_names
+from arm_passes.verification.compare import Difference, Tolerance, compare, output_names
 from arm_passes.verification.rounding import rounding_slack
 from arm_passes.verification.runners.eager import EagerRunner, Hook
 from arm_passes.verification.stepwise import InStep, Stray
 
-_ROUGH_MARGIN, _ROUGH_ENOUGH = 6, 20  # dB
-
 
 @dataclass(frozen=True)
 class Judgement:
-    """The errors are end to end: from the reference, and from the float model if that is another."""
+    """The errors are end to end: from the reference, and from the float model if that is another.
+
+    For a file with scales of its own, ``beside_float`` has each call's outputs, with the float model's.
+    """
 
     error: float | None
     float_error: float | None = None
     problem: str = ""
     stray: Stray | None = None
+    beside_float: Sequence[tuple[list[Any], list[Any]]] = ()
 
 
 @dataclass(frozen=True)
 class Judge:
-    """``reference`` is the model that was lowered. ``state_steps`` has the step of each buffer and input that
-    it writes. ``is_rough`` is for a program that was quantized otherwise than the reference.
+    """``reference`` is the model that was lowered.
+
+    ``state_steps`` has the quantization step of each buffer and input that it writes.
     """
 
     reference: EagerRunner
     tolerance: Tolerance
     state_steps: dict[Any, float | None] = dataclasses.field(default_factory=dict)
     is_quantized: bool = False
-    is_rough: bool = False
-    rough_figures: list[tuple[int, float]] = dataclasses.field(default_factory=list)
-
-    def rough_sqnr(self) -> list[float | None]:
-        """The lowest at each output, over the calls that were judged by that alone."""
-        indices = range(1 + max(index for index, _ in self.rough_figures))
-        return [
-            min((round(each, 1) for at, each in self.rough_figures if at == index), default=None)
-            for index in indices
-        ]
 
     def _one_call(self, call: Sample, state: State, actual: Result, expected: Result) -> Judgement:
         # What one side does not write keeps the value that it had.
@@ -75,9 +66,10 @@ class Judge:
             return compare(flat(actual), due, tolerance, names, slack)
 
         found = against(flat(expected))
-        if tolerance.is_the_users:
+        if tolerance.is_the_users and found.problem:
             return Judgement(found.error, problem=found.problem)
         if self.is_quantized and actual.inner is not None:
+            tolerance = Tolerance(steps=steps)  # The user's is for the whole model, and excuses no operator.
             attempts = []
             for fused in (False, True):
                 problem = against(under(hook := InStep(actual.inner, fused))).problem
@@ -96,34 +88,15 @@ class Judge:
             )
         return Judgement(found.error, problem=found.problem)
 
-    def _roughly(self, results: Sequence[Result], own: Sequence[Result], floats: Sequence[Result]) -> str:
-        """As near to the float model as our own quantization is, or near enough."""
-        for index, name in enumerate(output_names(len(floats[0].outputs))):
-            *sides, due = ([each.outputs[index] for each in side] for side in (results, own, floats))
-            if not torch.is_tensor(due[0]):
-                continue
-            if due[0].is_floating_point():
-                theirs, ours = (decibels(side, due) for side in sides)
-                self.rough_figures.append((index, theirs))
-                if theirs < min(ours - _ROUGH_MARGIN, _ROUGH_ENOUGH):
-                    return f"{name} has an SQNR of {theirs:.1f} dB, where quantizing can give {ours:.1f}"
-            else:
-                theirs, ours = (
-                    float((torch.stack(side) == torch.stack(due)).float().mean()) for side in sides
-                )
-                if theirs < ours - 0.25:
-                    return f"{name} equals the float model's in {theirs:.0%} of its elements only"
-        return ""
-
     def judge(
         self, calls: Sequence[Sample], results: Sequence[Result], floats: Sequence[Result]
     ) -> Judgement:
         """Each call's reference starts from the state that the program had, which was compared before."""
         state: State = {}
-        found, own = [], []
+        found = []
         for turn, (call, actual, due) in enumerate(zip(calls, results, floats, strict=True)):
             is_known = not (turn or self.is_quantized or self.reference.is_stand_in)
-            own.append(expected := due if is_known else self.reference.call(call, state))
+            expected = due if is_known else self.reference.call(call, state)
             # ExecuTorch's runtimes return the inputs that a method updates too, ahead of its outputs.
             outputs = actual.outputs[-len(expected.outputs) :] if actual.written is None else actual.outputs
             actual.outputs = outputs
@@ -133,8 +106,6 @@ class Judge:
             found.append(dataclasses.replace(each, float_error=float_error, problem=problem))
             state = (expected.state if actual.state is None else actual.state) or {}
         worst = next((each for each in found if each.problem), found[0])
-        if self.is_rough and worst.problem and all(each.float_error is not None for each in found):
-            worst = Judgement(None, problem=self._roughly(results, own, floats))
         errors = [[getattr(each, name) for each in found] for name in ("error", "float_error")]
         error, float_error = (None if None in each else max(each) for each in errors)
         return dataclasses.replace(worst, error=error, float_error=float_error)

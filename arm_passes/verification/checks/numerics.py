@@ -9,7 +9,7 @@ from arm_passes.verification.blame.nodes import blame_on
 from arm_passes.verification.blame.search import Verdict, attempt, blame_lowering
 from arm_passes.verification.checks.trials import Run, Trials
 from arm_passes.verification.inputs.sizes import shrink
-from arm_passes.verification.report.data import Finding, Outcome, Trial
+from arm_passes.verification.report.data import Finding, Outcome
 from arm_passes.verification.report.text import count, format_error
 from arm_passes.verification.runners.integers import IntegerRunner, as_taken
 from arm_passes.verification.runners.reference import ReferenceRunner
@@ -54,7 +54,7 @@ def _explain(trials: Trials, run: Run, remake: Remake | None, progress: Progress
 
 def check_numerics(
     groups: Sequence[tuple[Trials, Sequence[Sequence[Sample]]]], remake: Remake | None, progress: Progress
-) -> tuple[list[Trial], Outcome]:
+) -> tuple[list[Run], Outcome]:
     """Each group has the samples of each of its sizes. Without ``remake``, a failure is not shrunk."""
     owners = {id(run): (trials, run) for trials, sizes in groups for run in trials.run_all(sizes, progress)}
     runs, trials = (
@@ -62,27 +62,26 @@ def check_numerics(
         groups[0][0],
     )
     results = [run.trial for run in runs]
+    ran_at = [trial.shapes for trial in results if trial.status != "skipped"]
     skipped = [trial for trial in results if trial.status == "skipped"]
-    if len(skipped) == len(runs):
-        advice = (
-            "lower --jobs or --max-elements"
-            if "killed" in skipped[0].message
-            else "give valid ones with --inputs"
-        )
-        raise UsageError(f"{skipped[0].message}; {advice}")
-    warnings = [f"{count(len(skipped), 'size')} skipped: {each.message}" for each in skipped[:1]]
+    if not ran_at:
+        raise UsageError(skipped[0].message)
+    findings = []
+    if missed := [trial for trial in skipped if trial.shapes not in ran_at]:
+        message = f"{count(len(missed), 'size')} never ran: {missed[0].message}"
+        findings.append(Finding("numerics", message, shapes=missed[0].shapes))
     if any(run.has_nan for run in runs):
-        warnings.append(
+        message = (
             "the model itself gives NaN, and those elements were not compared; --inputs takes valid ones"
         )
-    findings = [Finding("numerics", each, fatal=False) for each in warnings]
+        findings.append(Finding("numerics", message, fatal=False))
     ran = count(len(runs) - len(skipped), "size")
     if failures := [run for run in runs if run.trial.status == "failed"]:
         fault, sample = _explain(*owners[id(failures[0])], remake, progress)
-        return results, Outcome("numerics", f"{len(failures)} of {ran} wrong", [*findings, fault], sample)
+        return runs, Outcome("numerics", f"{len(failures)} of {ran} wrong", [*findings, fault], sample)
     is_in_steps = any(trials.judge.tolerance.steps)
     error = format_error(max(trial.error or 0 for trial in results), "steps" if is_in_steps else "absolute")
     summary = f"{ran}, at most {error} from {'the quantized model' if trials.judge.is_quantized else 'eager'}"
     if is_in_steps and (floats := [trial.float_error for trial in results if trial.float_error is not None]):
         summary += f" and {round(max(floats))} from float"
-    return results, Outcome("numerics", summary, findings)
+    return runs, Outcome("numerics", summary, findings)

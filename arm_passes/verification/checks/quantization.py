@@ -10,8 +10,9 @@ import torch
 from torch import fx
 
 from arm_passes.lowering.provenance import source_line
-from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name, short_name
+from arm_passes.model.graphs import State, is_dequantize, is_quantize, operator_name, short_name
 from arm_passes.model.samples import Sample
+from arm_passes.upstream.torch_private import pytree
 from arm_passes.verification.compare import decibels, output_names
 from arm_passes.verification.report.data import POOR, Finding, Layer
 from arm_passes.verification.runners.eager import EagerRunner, Hook
@@ -24,7 +25,7 @@ _LAYERS = 3
 
 @dataclass(frozen=True)
 class Quality:
-    """``sqnr`` is in dB for each output, None for one that is no float tensor."""
+    """``sqnr`` is in dB for each output. For one such as an argmax, it is that of the floats behind it."""
 
     sqnr: list[float | None]
     layers: list[Layer]
@@ -109,57 +110,94 @@ def _worst_layers(converted: EagerRunner, samples: Sequence[Sample]) -> list[Lay
     return worst + masked[: not any(each in worst for each in masked)]
 
 
-def _sqnr(actual: Sequence[Sequence[Any]], expected: Sequence[Sequence[Any]]) -> list[float | None]:
+def sqnr_of(actual: Sequence[Sequence[Any]], expected: Sequence[Sequence[Any]]) -> list[float | None]:
     found: list[float | None] = []
     for got, due in zip(zip(*actual, strict=True), zip(*expected, strict=True), strict=True):
         comparable = all(
-            torch.is_tensor(b) and b.is_floating_point() and a.shape == b.shape
+            torch.is_tensor(a) and torch.is_tensor(b) and b.is_floating_point() and a.shape == b.shape
             for a, b in zip(got, due, strict=True)
         )
         found.append(round(decibels(got, due), 1) if comparable else None)
     return found
 
 
+def _is_float(node: Any) -> bool:
+    value = node.meta.get("val") if isinstance(node, fx.Node) else None
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def _decision_behind(output: Any) -> fx.Node | None:
+    """The nearest operator, such as an argmax, that makes an integer or boolean ``output`` from floats."""
+    waiting = [output] if isinstance(output, fx.Node) and not _is_float(output) else []
+    for node in waiting:
+        if not isinstance(node.meta.get("val"), (torch.Tensor, tuple, list)):
+            continue  # A size does not depend on the values.
+        if any(map(_is_float, node.all_input_nodes)) and node.target is not torch.ops.higher_order.cond:
+            return node
+        waiting += [each for each in node.all_input_nodes if each not in waiting]
+    return None
+
+
+def _signals(runner: EagerRunner, calls: Sequence[Sample], exact: bool = False) -> list[list[Any]]:
+    """The outputs of each call, with the floats behind each integer or boolean output in its place."""
+    decisions = list(map(_decision_behind, pytree.tree_leaves(runner.graph.graph.output_node().args)))
+    unrounded, seen = _recording(defaultdict(list), True), {}
+
+    def hook(node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        if node in decisions:
+            floats = [each for each in args if torch.is_tensor(each) and each.is_floating_point()]
+            seen[node] = floats[0].flatten().clone() if floats else None
+        return unrounded(node, args, compute) if exact else compute()
+
+    signals: list[list[Any]] = []
+    state: State = {}
+    for call in calls:
+        result = runner.call(call, state, hook if exact or any(decisions) else None)
+        signals.append([seen.get(node, each) for node, each in zip(decisions, result.outputs, strict=True)])
+        state = result.state or {}
+    return signals
+
+
+def judge_sqnr(sqnr: Sequence[float | None], least: float, advice: str) -> list[Finding]:
+    """A fault below ``least``, and a warning below ``POOR``."""
+    named = zip(sqnr, output_names(len(sqnr)), strict=True)
+    worst, name = min(((each, name) for each, name in named if each is not None), default=(math.inf, ""))
+    if worst >= max(POOR, least):
+        return []
+    judged = f"below --min-sqnr {least:g}" if worst < least else "which is poor"
+    message = f"{name} has an SQNR of {worst:.1f} dB, {judged}. {advice}"
+    return [Finding("quantize", message, fatal=worst < least)]
+
+
 def check_quantization(
     original: EagerRunner,
     converted: EagerRunner,
     runs: Sequence[Sequence[Sample]],
-    least: float | None,
+    least: float,
     is_foreign: bool,
 ) -> Quality:
     """``runs`` has the calls on each instance. ``is_foreign`` is for a model that the user converted."""
-    floats, results = (
-        [each.outputs for calls in runs for each in side.run_calls(calls)] for side in (original, converted)
+    if original.model.updates_state:
+        runs = [calls[: len(original.run_accepted_calls(calls))] for calls in runs]
+    sqnr = sqnr_of(
+        *([each for calls in runs for each in _signals(side, calls)] for side in (converted, original))
     )
-    sqnr = _sqnr(results, floats)
     example = sum(each.numel() for each in original.model.example if torch.is_tensor(each))
     few = sorted((calls[0] for calls in runs), key=lambda each: abs(each.volume - example))[:2]
-    layers, findings = _worst_layers(converted, few), []
-    figures = [
-        (each, name) for each, name in zip(sqnr, output_names(len(sqnr)), strict=True) if each is not None
-    ]
-    worst, name = min(figures, default=(None, ""))
-    if worst is not None and worst < max(POOR, least or POOR):
-        unrounded = [converted.call(each, {}, _recording(defaultdict(list), True)).outputs for each in few]
-        alone = _sqnr(unrounded, [original.call(each, {}).outputs for each in few])
-        by_weights = min((each for each in alone if each is not None), default=_CLEAN)
-        causes = [f"At {each.node}, {each.cause}" for each in layers if each.cause][:2]
-        causes += [f"Rounding the weights alone leaves {by_weights:.1f} dB"] * (by_weights < POOR)
-        advice = ". ".join(causes or ["The worst layers are listed; --calibration with real data may help"])
-        is_fatal = least is not None and worst < least
-        judged = (
-            f"below --min-sqnr {least:g}"
-            if is_fatal
-            else "which is poor: the lowering may be right, the model is not"
+    layers = _worst_layers(converted, few)
+    if not judge_sqnr(sqnr, least, ""):
+        return Quality(sqnr, layers, [])
+    unrounded = [_signals(converted, [each], exact=True)[0] for each in few]
+    alone = sqnr_of(unrounded, [_signals(original, [each])[0] for each in few])
+    by_weights = min((each for each in alone if each is not None), default=_CLEAN)
+    causes = [f"At {each.node}, {each.cause}" for each in layers if each.cause][:2]
+    if by_weights < POOR:
+        causes.append(f"Rounding the weights alone leaves {by_weights:.1f} dB")
+    advice = ". ".join(causes or ["The worst layers are listed; --calibration with real data may help"])
+    findings = judge_sqnr(sqnr, least, advice)
+    if is_foreign and by_weights < _ANOTHER_MODEL:
+        message = (
+            "even with exact activations, the converted model does not compute what the float model does"
         )
-        findings.append(
-            Finding("quantize", f"{name} has an SQNR of {worst:.1f} dB, {judged}. {advice}", fatal=is_fatal)
-        )
-        if is_foreign and by_weights < _ANOTHER_MODEL:
-            message = (
-                "even with exact activations, the converted model does not compute what the float model does"
-            )
-            findings.append(Finding("quantize", f"{message}; quantize it again with this release"))
-    elif worst is None and least is not None:
-        findings.append(Finding("quantize", "--min-sqnr has no float output to measure", fatal=False))
+        findings.insert(0, Finding("quantize", f"{message}; quantize it again with this release"))
     return Quality(sqnr, layers, findings)

@@ -13,8 +13,8 @@ from arm_passes.model.graphs import Result
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import format_shapes
 from arm_passes.verification.checks.judge import Judge, Judgement
-from arm_passes.verification.inputs.variants import calls_of
-from arm_passes.verification.report.data import Trial
+from arm_passes.verification.inputs.variants import calls_of, variants_of
+from arm_passes.verification.report.data import Status, Trial
 from arm_passes.verification.runners.base import Runner
 from arm_passes.verification.runners.eager import EagerRunner
 from arm_passes.verification.runners.pool import KilledError
@@ -59,28 +59,31 @@ class Trials:
         return calls_of(model, sample, bool(model.updates_state))
 
     def run(self, sample: Sample) -> Run:
-        def ended(status: str, message: str) -> Run:
-            return Run(sample, Trial(sample.shapes, sample.why, status, message=message))  # type: ignore[arg-type]
+        def ended(status: Status, message: str, has_nan: bool = False) -> Run:
+            return Run(sample, Trial(sample.shapes, sample.why, status, message=message), has_nan=has_nan)
 
         calls, where = self.calls(sample), f", with {sample.style}" * bool(sample.style)
         try:
-            floats = self.original.run_calls(calls)
+            floats = self.original.run_accepted_calls(calls)
         except Exception as error:
             message = f"the model itself does not run at {format_shapes(sample.shapes)}: {summarize(error)}"
             if sample.given:
                 raise UsageError(message) from error
-            return ended("skipped", message)
-        values = _tensors(floats)
+            return ended("skipped", f"{message}; leave that size out of the range, or give --inputs")
+        calls, values = calls[: len(floats)], _tensors(floats)
+        nan = f"the model itself gives NaN at {format_shapes(sample.shapes)}; give valid ones with --inputs"
         has_nan = any(each.isnan().any() for each in values)
-        if has_nan and (sample.style or all(each.isnan().all() for each in values)):
-            return ended("skipped", f"the model itself gives NaN at {format_shapes(sample.shapes)}")
+        if has_nan and (sample.style or any(each.isnan().all() for each in values)):
+            return ended("skipped", nan, has_nan)
         try:
             results = self.runner.run_calls(calls)
         except KilledError as error:
-            return ended("skipped", f"at {format_shapes(sample.shapes)}, {error}")
+            return ended(
+                "skipped", f"at {format_shapes(sample.shapes)}, {error}; lower --jobs or --max-elements"
+            )
         except Exception as error:
             if has_nan and "UNPREDICTABLE" in str(error):  # TOSA's word for an operand outside the domain.
-                return ended("skipped", f"the model itself gives NaN at {format_shapes(sample.shapes)}")
+                return ended("skipped", nan, has_nan)
             place = "a delegate" if isinstance(error, ExecutionError) else "an operator on the CPU"
             return ended("failed", f"{place} fails{where}: {summarize(error)}")
         found = self.judge.judge(calls, results, floats)
@@ -92,12 +95,15 @@ class Trials:
     def run_size(self, samples: Sequence[Sample]) -> Run:
         """One trial for a typical sample and its variants. Unless one fails, its errors are the first's."""
         first = self.run(samples[0])
-        others = map(self.run, samples[1:]) if first.trial.status != "failed" else ()
+        variants = samples[1:]
+        if first.has_nan and first.trial.status == "skipped":  # Other values may be in the model's domain.
+            variants = [*variants, *variants_of(self.original.model, samples[0], seed=0)]
+        others = map(self.run, variants) if first.trial.status != "failed" else ()
         for other in others:
             if other.trial.status == "failed":
                 return other
             if first.trial.status == "skipped" and other.trial.status == "passed":
-                first = dataclasses.replace(other, has_nan=True)
+                first = dataclasses.replace(other, has_nan=first.has_nan)
         return first
 
     def run_all(self, sizes: Sequence[Sequence[Sample]], progress: Callable[[str], None]) -> list[Run]:

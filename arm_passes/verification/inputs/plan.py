@@ -1,7 +1,7 @@
 """The samples to run, and those to calibrate on."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,22 +9,15 @@ import torch
 from arm_passes.buckets.choice import covering
 from arm_passes.model.errors import UsageError
 from arm_passes.model.exported import Model
-from arm_passes.model.files import PathLike
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import Shapes, format_shapes
 from arm_passes.model.sizes import Sizes
-from arm_passes.verification.inputs.sample_files import read_samples
 from arm_passes.verification.inputs.sizes import choose_sizes
 from arm_passes.verification.inputs.values import check_limit, make_sample
 from arm_passes.verification.inputs.variants import branches_of, calls_of, variants_of
 from arm_passes.verification.options import Options
 
 _MORE_TRIALS = 8
-_MOST_MEASURED = 32
-
-
-def _read_all(model: Model, paths: Iterable[PathLike]) -> list[Sample]:
-    return [sample for path in paths for sample in read_samples(model, Path(path))]
 
 
 def _example(model: Model) -> Sample:
@@ -34,10 +27,10 @@ def _example(model: Model) -> Sample:
 
 
 def samples_to_run(
-    model: Model, options: Options, buckets: Collection[Shapes]
+    model: Model, options: Options, inputs: Sequence[Sample], buckets: Collection[Shapes]
 ) -> tuple[list[Sample], list[str]]:
     """What the user asked for, then the chosen sizes or the ``buckets``; and notes on what is left out."""
-    space, given = model.space, _read_all(model, options.input_files)
+    space, given = model.space, list(inputs)
     asked = [*map(space.parse, options.shapes), *map(space.solve, buckets)]
     for sizes in (space.example, *asked, *(sample.sizes for sample in given)):
         check_limit(model, sizes, options.max_elements)
@@ -104,21 +97,22 @@ def with_variants(
     return groups
 
 
-def typical_samples(model: Model, options: Options, samples: Sequence[Sample]) -> list[Sample]:
-    """What the SQNR is measured on: the user's own data, if there is any."""
-    files = _read_all(model, options.input_files) or _read_all(model, options.calibration_files)
-    return [each for each in (files or samples)[:_MOST_MEASURED] if model.runs(each.inputs)]
+def across_buckets(samples: Sequence[Sample], buckets: Collection[Shapes]) -> Sample:
+    """One call of each bucket in turn, from the smallest to the largest, and then the first again."""
+    calls = [next(each for each in samples if each.shapes == shapes) for shapes in buckets]
+    first, *rest = sorted(calls, key=lambda each: each.volume)
+    return dataclasses.replace(first, why="calls across buckets", then=(*rest, first))
 
 
 def calibration_inputs(
-    model: Model, options: Options, samples: Sequence[Sample], buckets: Collection[Shapes]
+    model: Model, given: Sequence[Sample], samples: Sequence[Sample], buckets: Collection[Shapes]
 ) -> list[list[Any]]:
-    """The user's samples, or else those that are run; at the size of each bucket."""
-    given = _read_all(model, options.calibration_files)
-    chosen = given or ([_example(model), *samples] if buckets else samples)
-    chosen = given or [call for each in chosen for call in calls_of(model, each, model.updates_state)]
-    inputs = [each for each in covering(model, chosen, buckets) if _is_valid(model, each)]
-    if not inputs or not all(model.runs(sample.inputs) for sample in given):
+    """The ``given`` data, or else the ``samples`` that are run; at the size of each bucket."""
+    made = [_example(model), *samples] if buckets else samples
+    chosen = given or [call for each in made for call in calls_of(model, each, model.updates_state)]
+    checked = [(each, _is_valid(model, each)) for each in covering(model, chosen, buckets)]
+    inputs = [each for each, is_valid in checked if is_valid]
+    if not inputs or not all(is_valid for _, is_valid in checked[: len(given)]):
         raise UsageError(
             "the model does not run on its calibration inputs, or gives NaN; "
             "give valid ones with --calibration"

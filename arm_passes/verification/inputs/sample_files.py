@@ -1,5 +1,8 @@
 """Reads samples from the user's files."""
 
+import os
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +11,10 @@ import torch
 
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.exported import Model
-from arm_passes.model.files import check_file
-from arm_passes.model.samples import Sample, to_sample
+from arm_passes.model.files import SAMPLE_SUFFIXES, PathLike, check_file
+from arm_passes.model.samples import Sample, inputs_named, to_sample
 from arm_passes.model.sizes import evaluate
 
-_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 _IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _FOR_IMAGES = (
     "only you know how the model wants them resized and normalized. Do that as in training, and save the "
@@ -20,13 +22,28 @@ _FOR_IMAGES = (
 )
 
 
+def _refuse_unreadable(error: OSError) -> None:
+    raise UsageError(f"{error.filename}: {error.strerror}") from error
+
+
 def _files_in(folder: Path) -> list[Path]:
-    files = sorted(each for each in folder.rglob("*") if not each.name.startswith("."))
-    if found := [each for each in files if each.suffix.lower() in _SUFFIXES]:
+    """Links are followed, each folder is read once, and hidden files and folders are left out."""
+    files, seen = list[Path](), set()
+    for place, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
+        is_new = (real := Path(place).resolve()) not in seen
+        seen.add(real)
+        folders[:] = sorted(each for each in folders if is_new and not each.startswith("."))
+        files += [Path(place, each) for each in names if is_new and not each.startswith(".")]
+    if found := sorted(each for each in files if each.suffix.lower() in SAMPLE_SUFFIXES):
         return found
     if any(each.suffix.lower() in _IMAGES for each in files):
         raise UsageError(f"{folder} is a folder of images; {_FOR_IMAGES}")
     raise UsageError(f"{folder} is a folder with no .pt, .npy or .npz file in it")
+
+
+def sample_files(paths: Iterable[PathLike]) -> list[Path]:
+    """The files that ``paths`` name, or hold."""
+    return [file for path in map(Path, paths) for file in (_files_in(path) if path.is_dir() else [path])]
 
 
 def _unstacked(model: Model, stored: Any) -> Any:
@@ -35,11 +52,8 @@ def _unstacked(model: Model, stored: Any) -> Any:
     if not arrays or not all(isinstance(each, (np.ndarray, torch.Tensor)) and each.ndim for each in arrays):
         return stored
     space = model.space
-    name = (
-        space.input_name(str(next(iter(stored))))
-        if isinstance(stored, dict)
-        else next(iter(space.dimensions))
-    )
+    names = inputs_named(model, (str(next(iter(stored))),)) if isinstance(stored, dict) else space.dimensions
+    name = next(iter(names))
     dimensions, count = space.dimensions.get(name, ()), len(arrays[0])
     if not dimensions or any(len(each) != count for each in arrays):
         return stored
@@ -68,17 +82,31 @@ def _batched(model: Model) -> list[str]:
     ]
 
 
-def _read(path: Path) -> Any:
-    check_file(path)
+def _load(path: Path, is_archive: bool) -> list[Any]:
+    """All that was saved into ``path``. Saving in a loop into one open file gives several entries."""
+    if is_archive:
+        with zipfile.ZipFile(path) as archive:
+            if min(each.header_offset for each in archive.infolist()):
+                raise UsageError(f"{path} holds several archives in a row; save one list of all the samples")
+    if path.suffix.lower() == ".npz":
+        with np.load(path) as arrays:
+            return [{name.removeprefix("arr_"): arrays[name] for name in arrays}]
+    entries = []
+    with path.open("rb") as file:
+        while file.peek(1) and not (is_archive and entries):
+            is_numpy = path.suffix.lower() == ".npy"
+            entries.append(np.load(file) if is_numpy else torch.load(file, "cpu", weights_only=True))
+    return entries
+
+
+def _read(path: Path) -> list[Any]:
+    start = check_file(path)
     if path.suffix.lower() in _IMAGES:
         raise UsageError(f"{path} is an image; {_FOR_IMAGES}")
     try:
-        if path.suffix.lower() == ".npy":
-            return np.load(path)
-        if path.suffix.lower() == ".npz":
-            with np.load(path) as archive:
-                return {name.removeprefix("arr_"): archive[name] for name in archive}
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return _load(path, start.startswith(b"PK"))
+    except UsageError:
+        raise
     except Exception as error:
         raise UsageError(
             f"cannot read {path}: it must hold only tensors, from torch.save, numpy.save or numpy.savez "
@@ -86,16 +114,26 @@ def _read(path: Path) -> Any:
         ) from error
 
 
+def _samples_in(model: Model, stored: Any) -> list[Any]:
+    several_inputs = len(model.space.dimensions) > 1
+    if not several_inputs and isinstance(stored, dict) and list(stored) == [*map(str, range(len(stored)))]:
+        return [sample for each in stored.values() for sample in _samples_in(model, each)]  # savez(*samples)
+    stored = _unstacked(model, stored)
+    is_one = not isinstance(stored, list) or (several_inputs and stored and all(map(torch.is_tensor, stored)))
+    return [stored] if is_one else stored
+
+
 def read_samples(model: Model, path: Path) -> list[Sample]:
     """A file holds one sample or a list of them; a sample is a tensor, a tuple, or a dict by input name."""
     if path.is_dir():
         return [sample for each in _files_in(path) for sample in read_samples(model, each)]
-    stored = _unstacked(model, _read(path))
-    several_inputs = len(model.space.dimensions) > 1
-    one = not isinstance(stored, list) or (several_inputs and stored and all(map(torch.is_tensor, stored)))
-    if not one and not stored:
-        raise UsageError(f"{path} holds no sample")
+    entries = _read(path)
     try:
-        return [to_sample(model, each, path.name) for each in ([stored] if one else stored)]
+        samples = [
+            to_sample(model, each, path.name) for entry in entries for each in _samples_in(model, entry)
+        ]
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
+    if not samples:
+        raise UsageError(f"{path} holds no sample")
+    return samples

@@ -138,6 +138,8 @@ def calls_of(model: Model, sample: Sample, has_state: bool) -> list[Sample]:
         named = zip(model.space.names, sample.inputs, strict=True)
         return [laid_out_as(each, each.roll(turn)) if _is_data(name, each) else each for name, each in named]
 
+    if sample.then:
+        return [sample, *sample.then]
     return [
         sample,
         *(dataclasses.replace(sample, inputs=later(turn)) for turn in range(1, _CALLS * has_state)),

@@ -111,6 +111,7 @@ class ReportData:
     """What was checked and found. ``error`` is the cause if bad input kept the model from being checked.
 
     With buckets, ``manifest`` gives their costs, and ``output`` is the program's file if it was written.
+    ``run_up_to`` is the largest size that was run, if a dimension has no maximum.
     """
 
     model: str
@@ -131,6 +132,7 @@ class ReportData:
     proof: Proof | None = None
     sqnr: list[float | None] = field(default_factory=list)
     worst_layers: list[Layer] = field(default_factory=list)
+    run_up_to: Shapes | None = None
 
     @property
     def faults(self) -> list[Finding]:

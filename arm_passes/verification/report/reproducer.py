@@ -36,7 +36,15 @@ _SETTINGS = {
 }
 
 
-_LATER_SETTINGS = ("memory_mode", "system_config", "max_scratch", "share_weights", "integer_io", "min_sqnr")
+_LATER_SETTINGS = (
+    "memory_mode",
+    "system_config",
+    "max_scratch",
+    "share_weights",
+    "integer_io",
+    "min_sqnr",
+    "share_state",
+)
 _PTE = "program.pte"
 
 

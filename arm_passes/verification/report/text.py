@@ -99,11 +99,15 @@ def _verdict(report: ReportData) -> str:
             if proof.proved
             else f"Sizes sampled, not proved: {proof.reason}."
         )
+    if report.run_up_to:
+        parts.append(f"Values were run up to {format_shapes(report.run_up_to)} only.")
     if figures := [each for each in report.sqnr if each is not None]:
         where, remark = " at the worst output" * (len(figures) > 1), ", which is poor" * (min(figures) < POOR)
         parts.append(f"SQNR {min(figures):.1f} dB{where}{remark}.")
     elif report.sqnr:
         parts.append("No float output has an SQNR.")
+    if report.manifest and report.manifest.calibration == "example":
+        parts.append("Calibrated on the example only, so its scales may fit no real input.")
     return " ".join(parts)
 
 

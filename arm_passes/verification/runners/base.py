@@ -10,7 +10,7 @@ from arm_passes.model.samples import Sample
 
 class Runner(Protocol):
     def run_calls(self, calls: Sequence[Sample]) -> list[Result]:
-        """Calls one new instance with each sample in turn. They are of one size."""
+        """Calls one new instance with each sample in turn."""
 
 
 def method_for(methods: Iterable[Method], sample: Sample) -> Method:

@@ -1,5 +1,6 @@
 """Runs a model in torch: as it is, or node by node so that a check can step in."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from torch import fx
 from arm_passes.model.exported import Model, cloned
 from arm_passes.model.graphs import Result, State, call_with_control_flow, changed
 from arm_passes.model.samples import Sample
+from arm_passes.model.shapes import Shapes
 from arm_passes.upstream.torch_private import INPUT_CHECK, pytree
 
 Hook = Callable[[fx.Node, Sequence[Any], Callable[[], Any]], Any]
@@ -82,3 +84,24 @@ class EagerRunner:
         for each in calls:
             results.append(self.call(each, (results and results[-1].state) or {}))
         return results
+
+    def run_accepted_calls(self, calls: Sequence[Sample]) -> list[Result]:
+        """As ``run_calls``, but ends before a later call that the model refuses, as a full cache does."""
+        results = self.run_calls(calls[:1])
+        with contextlib.suppress(Exception):
+            for each in calls[1:]:
+                results.append(self.call(each, results[-1].state or {}))
+        return results
+
+
+class EagerRunnerBySize(EagerRunner):
+    """Gives each call to the one of ``models`` that is listed with its shapes. They share their state."""
+
+    def __init__(self, models: Sequence[tuple[Shapes, Model]]) -> None:
+        super().__init__(models[0][1])
+        self._runners = [(shapes, EagerRunner(model)) for shapes, model in models]
+
+    def call(self, sample: Sample, state: State, hook: Hook | None = None) -> Result:
+        return next(each for shapes, each in self._runners if shapes == sample.shapes).call(
+            sample, state, hook
+        )

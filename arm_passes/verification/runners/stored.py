@@ -64,6 +64,8 @@ class _Instance:
             self._values[slots[-1]] = self[slots[0]].reshape(self[slots[1]])
             return
         kernel, arguments = _kernel(name, overload)
+        if name == "aten::copy_" and slots[0] not in self._values:  # A buffer that is written, never read.
+            self._values[slots[0]] = torch.zeros_like(self._method.declared(slots[0]), device="cpu")
         given = {
             each.name: self[slot] for each, slot in zip(arguments, slots, strict=False) if not each.is_out
         }

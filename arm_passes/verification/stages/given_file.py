@@ -1,5 +1,6 @@
 """``--pte``: checks a file that exists, in place of lowering."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from arm_passes.buckets.errors import ManifestError
-from arm_passes.buckets.manifest import Manifest, manifest_path
+from arm_passes.buckets.manifest import Manifest, Quantization, manifest_path
 from arm_passes.buckets.parts import Part
 from arm_passes.lowering.records import CpuOperator
 from arm_passes.model.errors import UsageError, summarize
@@ -22,6 +23,8 @@ from arm_passes.upstream.pte import StoredDelegate, StoredMethod, read_methods
 from arm_passes.upstream.tools import stock_class
 from arm_passes.verification.checks.conformance import check_conformance
 from arm_passes.verification.checks.delegation import not_allowed
+from arm_passes.verification.checks.other_scales import OtherScalesJudge
+from arm_passes.verification.checks.quantization import judge_sqnr, sqnr_of
 from arm_passes.verification.inputs.plan import with_variants
 from arm_passes.verification.options import Options
 from arm_passes.verification.report.data import Finding, Outcome, Proof
@@ -35,9 +38,9 @@ from arm_passes.verification.runners.vgf import VgfRuntime
 from arm_passes.verification.stages.running import run_trials, trials_of
 
 _NO_OPERATORS = ("executorch_prim::", "quantized_decomposed::", "aten::sym_", "aten::copy_")
-_ROUGH = (
-    "the file was quantized otherwise than this run's model, so it was only compared with the float model, "
-    "by its SQNR; give the model that you converted as ModelConverted to check each operator"
+_OTHER_SCALES = (
+    "The file has scales of its own, which were fitted to its values. With the model that you converted as "
+    "ModelConverted, each operator is checked exactly."
 )
 
 
@@ -77,6 +80,29 @@ class GivenFile:
             or bool(self.manifest and any(each.quantization for each in self.manifest.inputs))
             or any(each in ("RESCALE", "TABLE") for each in operators)
         )
+
+    @property
+    def has_one_scale_a_layer(self) -> bool:
+        """Whether its TOSA shows that the weights were quantized for each tensor, not for each channel."""
+        blocks = [read_blocks(tosa)[0] for tosa in self.graphs]
+        multipliers = [
+            b.tensors[op.inputs[1]].shape for b in blocks for op in b.operators if op.name == "RESCALE"
+        ]
+        return bool(multipliers) and all(each == [1] for each in multipliers)
+
+    def output_grids(self, count: int) -> list[Quantization | None]:
+        """How each of the model's ``count`` outputs is quantized in the file, where that can be told."""
+        if self.manifest:
+            ports = {each.name: each.quantization for each in self.manifest.outputs}
+            return [ports.get(f"output_{index}") for index in range(count)]
+        method, grids = next(iter(self.methods.values())), {}
+        for step in (each for each in method.instructions if hasattr(each, "op_index")):
+            if method.plan.operators[step.op_index].name == "quantized_decomposed::dequantize_per_tensor":
+                scale, *integers = (method.values[slot] for slot in step.args[1:5])
+                grids[step.args[-1]] = Quantization(
+                    "", float(scale.double_val), *(i.int_val for i in integers)
+                )
+        return [grids.get(slot) for slot in method.plan.outputs[-count:]]
 
     def shapes(self, model: Model) -> dict[str, Shapes]:
         """By method; none for one that is dynamic."""
@@ -163,27 +189,28 @@ def check_given_file(
     stored = StoredRunner(executor, given.methods, shapes)
     if vgf:
         vgf.load(given.pte, shapes)
-    is_rough = part.converted is not part.original and recipe.converted is None
-    is_rough |= bool(vgf) and is_quantized(part.converted.program)
-    trials = trials_of(part, in_float(vgf or stored, given.manifest), options, executor.jobs, is_rough)
-    sizes = [[each] for each in samples] if is_rough else with_variants(part.original, samples, 0, options)
+    has_other_scales = part.converted is not part.original and recipe.converted is None
+    has_other_scales |= bool(vgf) and is_quantized(part.converted.program)
+    trials = trials_of(part, in_float(vgf or stored, given.manifest), options, executor.jobs)
+    sizes = with_variants(part.original, samples, 0, options)
+    if has_other_scales:
+        grids = given.output_grids(len(trials.judge.tolerance.steps))
+        judge = OtherScalesJudge(**vars(trials.judge), grids=grids, sees_every_layer=not vgf)
+        trials, sizes = dataclasses.replace(trials, judge=judge), [[each] for each in samples]
     with log.running("numerics"):
-        run_trials([(trials, sizes)], options, options.trials > 0 and not all(shapes.values()), log, evidence)
-    if trials.judge.rough_figures:
-        log.report.sqnr, log.report.worst_layers = trials.judge.rough_sqnr(), []
-        findings = [Finding("numerics", _ROUGH, fatal=False)]
-        figures = [each for each in log.report.sqnr if each is not None]
-        if options.min_sqnr is not None and any(each < options.min_sqnr for each in figures):
-            findings.append(Finding("numerics", f"the file's SQNR is below --min-sqnr {options.min_sqnr:g}"))
-        log.record(Outcome("numerics", "", findings))
-    message = "the file has no initial value for a buffer that it updates; it was run from zeros"
-    log.record(
-        Outcome(
-            "to-executorch",
-            f"{len(given.pte):,} bytes",
-            [Finding("to-executorch", message, fatal=False)] * stored.lacks_state,
-        )
-    )
+        is_shrunk = options.trials > 0 and not all(shapes.values())
+        runs = run_trials([(trials, sizes)], options, is_shrunk, log, evidence)
+    runs = [each for each in runs if each.sample.why not in ("--bucket", "--shape")] or runs
+    if pairs := [pair for each in runs if each.judgement for pair in each.judgement.beside_float]:
+        own = zip(sqnr_of(*zip(*pairs, strict=True)), log.report.sqnr, strict=True)
+        log.report.sqnr = [ours if theirs is None else theirs for theirs, ours in own]
+        log.report.worst_layers = []
+        log.report.notes.append(_OTHER_SCALES)
+        advice = "That is the file's own figure; --inputs measures it on real data"
+        log.record(Outcome("quantize", "", judge_sqnr(log.report.sqnr, options.least_sqnr, advice)))
+    message = "the file has no initial value for a buffer that it updates; lower it again with this release"
+    findings = [Finding("to-executorch", message)] if stored.lacks_state else []
+    log.record(Outcome("to-executorch", f"{len(given.pte):,} bytes", findings))
     if part.original.space.ranges:
         why = (
             "the file holds fixed sizes"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 from arm_passes.buckets.parts import Part, convert_parts
@@ -14,7 +15,8 @@ from arm_passes.verification.checks import round_trip
 from arm_passes.verification.checks.pass_faults import PassFaults
 from arm_passes.verification.checks.prepared import check_initial_state, check_prepared
 from arm_passes.verification.checks.quantization import check_quantization
-from arm_passes.verification.inputs.plan import calibration_inputs, typical_samples, with_variants
+from arm_passes.verification.inputs.data import Data
+from arm_passes.verification.inputs.plan import calibration_inputs, with_variants
 from arm_passes.verification.inputs.recipe import converted_model
 from arm_passes.verification.inputs.variants import IN_RANGE, calls_of, cond_depth
 from arm_passes.verification.options import Options
@@ -31,7 +33,7 @@ def _annotate(saved: bytes, target: Target, recipe: Recipe) -> object:
 
 
 def _measure(
-    parts: Sequence[Part], samples: Sequence[Sample], least: float | None, is_foreign: bool, log: StageLog
+    parts: Sequence[Part], samples: Sequence[Sample], least: float, is_foreign: bool, log: StageLog
 ) -> None:
     qualities = []
     for part in parts:
@@ -62,6 +64,7 @@ def quantize_parts(
     recipe: Recipe,
     target: Target,
     options: Options,
+    data: Data,
     samples: list[Sample],
     log: StageLog,
     faults: PassFaults,
@@ -72,8 +75,6 @@ def quantize_parts(
     if why:
         log.report.notes += [f"--calibration is not used: {why}."] if options.calibration_files else []
         log.update("quantize", summary=why)
-        if options.min_sqnr is not None and why != "stays float":
-            raise UsageError("--min-sqnr needs the float model; give it, with this one as ModelConverted")
     elif recipe.converted is not None:
         with log.running("quantize"):
             target.quantizer()  # Refuses a target without integers.
@@ -84,7 +85,7 @@ def quantize_parts(
             log.record(Outcome("quantize", "your converted model"))
     else:
         buckets = [shapes for each in parts for shapes in each.buckets.values()]
-        calibration, prepared = calibration_inputs(model, options, samples, buckets), []
+        calibration, prepared = calibration_inputs(model, data.calibration, samples, buckets), []
         with log.running("quantize", faults.explain):
             for part, kept in zip(parts, evidence, strict=True):
                 with faults.watching(part.original):
@@ -106,8 +107,13 @@ def quantize_parts(
             log.record(Outcome("quantize", "", check_initial_state(parts[0].original, parts[0].converted)))
             is_foreign = recipe.converted is not None
             # A given file has scales of its own: the gate is for those, and comes when it is run.
-            least = options.min_sqnr if is_foreign or options.pte is None else None
-            _measure(parts, typical_samples(model, options, samples), least, is_foreign, log)
+            is_own = is_foreign or options.pte is None
+            measured = [each for each in data.measured or samples if model.runs(each.inputs)]
+            _measure(parts, measured, options.least_sqnr if is_own else -math.inf, is_foreign, log)
+            if data.measured and is_own:
+                log.report.notes.append(f"The SQNR is measured on {data.measured_on}.")
+            if options.min_sqnr is not None and all(each is None for each in log.report.sqnr):
+                raise UsageError("--min-sqnr can check nothing: no output is computed from floats")
     with log.running("round-trip"):
         for part, kept in zip(parts, evidence, strict=True):
             saved = kept.program if why else round_trip.save(part.converted.program)

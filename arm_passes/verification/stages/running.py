@@ -20,9 +20,9 @@ from arm_passes.model.target import Target
 from arm_passes.symbolic.names import in_plain_words
 from arm_passes.verification.checks.judge import Judge
 from arm_passes.verification.checks.numerics import check_numerics
-from arm_passes.verification.checks.trials import Trials
+from arm_passes.verification.checks.trials import Run, Trials
 from arm_passes.verification.compare import Tolerance, compare
-from arm_passes.verification.inputs.plan import with_boundaries, with_sizes, with_variants
+from arm_passes.verification.inputs.plan import across_buckets, with_boundaries, with_sizes, with_variants
 from arm_passes.verification.inputs.values import make_sample
 from arm_passes.verification.inputs.variants import calls_of, cond_depth, variants_of
 from arm_passes.verification.options import Options
@@ -31,7 +31,7 @@ from arm_passes.verification.report.data import Finding, Outcome, Proof
 from arm_passes.verification.report.reproducer import Evidence
 from arm_passes.verification.report.stage_log import StageLog
 from arm_passes.verification.runners.base import Runner
-from arm_passes.verification.runners.eager import EagerRunner
+from arm_passes.verification.runners.eager import EagerRunner, EagerRunnerBySize
 from arm_passes.verification.runners.integers import in_float
 from arm_passes.verification.runners.reference import Executor, ReferenceRunner
 from arm_passes.verification.runners.vgf import VgfRuntime
@@ -43,15 +43,24 @@ _WHAT_RAN = {
 }
 
 
-def trials_of(part: Part, runner: Runner, options: Options, jobs: int, is_rough: bool = False) -> Trials:
+def trials_of(part: Part, runner: Runner, options: Options, jobs: int) -> Trials:
     program, original = part.converted.program, EagerRunner(part.original)
     reference = original if part.converted is part.original else EagerRunner(part.converted)
     tolerance = Tolerance(options.atol, options.rtol, output_steps(program))
     return Trials(
-        runner,
-        Judge(reference, tolerance, written_steps(program), is_quantized(program), is_rough),
-        original,
-        jobs,
+        runner, Judge(reference, tolerance, written_steps(program), is_quantized(program)), original, jobs
+    )
+
+
+def across(parts: Sequence[Part], trials: Trials) -> Trials:
+    """``trials`` of the first part, made to take the buckets of all ``parts`` on one state."""
+    if len(parts) == 1:
+        return trials
+    buckets = [(shapes, part) for part in parts for shapes in part.buckets.values()]
+    original = EagerRunnerBySize([(shapes, part.original) for shapes, part in buckets])
+    reference = EagerRunnerBySize([(shapes, part.converted) for shapes, part in buckets])
+    return dataclasses.replace(
+        trials, original=original, judge=dataclasses.replace(trials.judge, reference=reference)
     )
 
 
@@ -68,16 +77,25 @@ def run_trials(
     is_shrunk: bool,
     log: StageLog,
     evidence: Sequence[Evidence],
-) -> None:
+) -> list[Run]:
     first = groups[0][0]
     remake = functools.partial(_remake, first.original.model, options.seed) if is_shrunk else None
     log.report.unit = "steps" if any(first.judge.tolerance.steps) else "absolute"
-    log.report.trials, outcome = check_numerics(groups, remake, log.progress)
+    runs, outcome = check_numerics(groups, remake, log.progress)
+    log.report.trials = [each.trial for each in runs]
+    passed = [each.sample.shapes for each in runs if each.trial.status == "passed"]
+    if (
+        passed
+        and any(high is None for _, high in first.original.model.space.ranges.values())
+        and not options.is_bucketed
+    ):
+        log.report.run_up_to = passed[-1]
     log.record(outcome)
     for kept in evidence:
         kept.samples += [
             each for each in [outcome.sample] if each and (not kept.buckets or each.shapes in kept.buckets)
         ]
+    return runs
 
 
 def _prove(part: Part, method: Method, target: Target, samples: Sequence[Sample], log: StageLog) -> Attempt:
@@ -136,6 +154,9 @@ def run_methods(
         for part in parts
         for own in [[each for each in samples if part.takes(each.shapes)]]
     ]
+    if options.share_state and len(methods) > 1 and model.updates_state:
+        sequence = across_buckets(samples, [each.shapes for each in methods])
+        groups.append((across(parts, groups[0][0]), [[sequence]]))
     run_trials(groups, options, options.trials > 0 and outline is None, log, evidence)
     for shapes in broken if log.report.stage("numerics").status != "failed" else ():
         has_passed = any(each.shapes == shapes and each.status == "passed" for each in log.report.trials)

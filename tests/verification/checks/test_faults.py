@@ -70,8 +70,10 @@ def test_in_the_state_alone():
     assert "the new value of state" in tanh_for_sigmoid(Accumulator(), torch.randn(5, 4)).faults[0].message
 
 
-def test_in_an_int8_operator_that_hardly_moves_the_output():
-    report = tanh_for_sigmoid(One(lambda x: x.sigmoid() + x * 200), torch.randn(9, 16), target=INT8, trials=3)
+@pytest.mark.parametrize("tolerance", [{}, {"atol": 100}, {"rtol": 0.1}], ids=str)
+def test_in_an_int8_operator_that_hardly_moves_the_output(tolerance):
+    module = One(lambda x: x.sigmoid() + x * 200)
+    report = tanh_for_sigmoid(module, torch.randn(9, 16), target=INT8, trials=3, **tolerance)
     assert max(trial.error for trial in report.trials) <= 3
 
 
@@ -151,6 +153,26 @@ def test_state_in_int8():
 def test_a_nan_of_the_models_own_is_no_fault(shapes):
     report = arm_passes.verify(One(torch.sqrt), (torch.randn(5, 4),), dynamic_shapes=shapes, trials=3)
     assert report.ok and "itself gives NaN" in str(report)
+
+
+def test_a_bucket_at_which_the_model_gives_only_nan_is_not_verified():
+    module = One(lambda x: (x.sigmoid() + 6.5 - x.shape[0]).log())
+    report = verify(module, torch.randn(5, 4), target="TOSA-1.0+FP", buckets=["4x4", "9x4"])
+    (fault,) = report.faults
+    assert "never ran" in fault.message and fault.shapes == {"x": (9, 4)}
+
+
+def test_state_is_shared_by_the_buckets_and_recorded_in_a_reproducer(tmp_path):
+    options = {"target": "TOSA-1.0+FP", "buckets": ["2x4", "9x4"], "trials": 0}
+    report = verify(Accumulator(), torch.randn(5, 4), **options)
+    assert report.ok and report.manifest.state[0].shared, report
+    assert "calls across buckets" in [each.why for each in report.trials]
+    with pytest.raises(ValueError, match="--no-share-state"):
+        verify(Accumulator(), torch.randn(5, 4), output=tmp_path / "net.pte", file_per_bucket=True, **options)
+    report = verify(
+        Accumulator(), torch.randn(5, 4), share_state=False, max_scratch=1, reproducers=tmp_path, **options
+    )
+    assert not arm_passes.verify(report.reproducer).manifest.state[0].shared
 
 
 @pytest.mark.parametrize("target", ["TOSA-1.1+FP+shape", "TOSA-1.1+FP+shape+8k"])

@@ -31,17 +31,28 @@ def test_the_sqnr_is_that_of_the_converted_model(tmp_path):
     assert report.ok and str(report).endswith(f"Sizes proved for the whole range. SQNR {report.sqnr[0]} dB.")
 
 
-@pytest.mark.parametrize("least", [None, 25])
+@pytest.mark.parametrize("least", [None, 0])
 def test_a_mask_that_swamps_the_range(least, quick_observers):
     def masked(x):
         return (x + torch.tensor([0, 0, 0, -1e4])).softmax(-1)
 
     report = verify(One(masked), target=INT8, min_sqnr=least)
-    assert report.exit_code == (1 if least else 0) and str(report).endswith("which is poor.")
+    assert report.exit_code == (0 if least == 0 else 1) and str(report).endswith("which is poor.")
     assert "a mask's fill value" in report.findings[0].message
     assert any(
         "-1e4" in layer.source or "self.fn" in layer.source for layer in report.worst_layers if layer.cause
     )
+
+
+def test_noise_behind_an_argmax(quick_observers):
+    report = verify(One(lambda x: (x + torch.tensor([0, 0, 0, -1e4])).softmax(-1).argmax(-1)), target=INT8)
+    assert report.sqnr[0] < 10 and "below --min-sqnr 10" in report.faults[0].message
+
+
+@pytest.mark.parametrize("module", [Gate, lambda: converted(Gate())], ids=["float", "quantized"])
+def test_a_least_sqnr_that_can_check_nothing(module):
+    with pytest.raises(ValueError, match="--min-sqnr can check nothing"):
+        arm_passes.verify(module(), X, min_sqnr=20)
 
 
 def test_a_converted_model_that_is_another_model():

@@ -104,7 +104,7 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path):
 
 
 @pytest.mark.parametrize("always", [False, True])
-def test_a_worker_that_the_system_kills_is_no_fault(always, tmp_path, monkeypatch):
+def test_a_size_is_verified_only_if_its_worker_survives_once(always, tmp_path, monkeypatch):
     real, mark = pool.find_infer_shapes(), tmp_path / "killed"
     when = 'grep -q 24 "$1"' if always else f"[ ! -e '{mark}' ]"
     body = f'if {when}; then touch "{mark}"; kill -KILL $PPID; fi; exec "{real}" "$@"'
@@ -114,5 +114,5 @@ def test_a_worker_that_the_system_kills_is_no_fault(always, tmp_path, monkeypatc
     report = arm_passes.verify(
         Gate().eval(), (torch.randn(2, 9, 4),), dynamic_shapes=LENGTH, trials=2, jobs=1
     )
-    assert report.ok and mark.exists()
+    assert report.ok != always and mark.exists()
     assert [each.status for each in report.trials] == ["passed", "skipped" if always else "passed"]

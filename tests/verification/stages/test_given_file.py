@@ -2,8 +2,11 @@
 
 import pytest
 import torch
+from executorch.backends.arm.quantizer import get_symmetric_quantization_config
+from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from torch import nn
 from torch.export import Dim
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import arm_passes
 from arm_passes.upstream import pte
@@ -49,7 +52,7 @@ def test_an_int8_file(tmp_path):
     path = write(tmp_path / "net.pte", converted, INT8)
     exactly, roughly = verify(right, pte=path, converted=converted), verify(right, pte=path)
     assert exactly.ok and not exactly.findings, exactly
-    assert roughly.ok and "only compared with the float model" in roughly.findings[0].message, roughly
+    assert roughly.ok and "scales of its own" in roughly.notes[-1], roughly
     assert not verify(other, pte=path).ok
 
 
@@ -58,12 +61,44 @@ def test_the_least_sqnr_is_asked_of_the_file_alone(tmp_path):
     program = torch.export.export(model, X, dynamic_shapes=LENGTH)
     path = write(tmp_path / "net.pte", harness.quantize(program, INT8, CALIBRATION), INT8)
     report = verify(model, pte=path, min_sqnr=80, reproducers=tmp_path)
-    assert [each.message for each in report.faults] == ["the file's SQNR is below --min-sqnr 80"]
+    (fault,) = report.faults
+    assert "below --min-sqnr 80. That is the file's own figure" in fault.message
+
+
+def wide(spoil=None):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 256), nn.ReLU(), nn.Linear(256, 8)).eval()
+    with torch.no_grad():
+        if spoil == "larger":
+            model[0].weight *= 1.08
+        elif spoil == "negated":
+            model[0].weight[7] *= -1
+    return model
+
+
+@pytest.mark.parametrize(
+    ("spoil", "spread", "per_channel"),
+    [("larger", 1, True), ("negated", 1, True), (None, 0.6, True), (None, 4, True), (None, 1, False)],
+)
+def test_a_quantized_file_of_other_weights(spoil, spread, per_channel, tmp_path, quick_observers):
+    """The right file passes however it was calibrated, since its scales are fitted."""
+    spec = TosaCompileSpec("TOSA-1.0+INT")
+    quantizer = arm_passes.TOSAQuantizer(spec).set_global(get_symmetric_quantization_config(per_channel))
+    prepared = prepare_pt2e(torch.export.export(wide(spoil), X).module(), quantizer)
+    for (each,) in CALIBRATION:
+        prepared(each[:5] * spread)
+    path = write(tmp_path / "net.pte", convert_pt2e(prepared), "TOSA-1.0+INT", None)
+    report = arm_passes.verify(wide(), X, pte=path)
+    assert report.exit_code == (1 if spoil else 0), report
 
 
 def test_a_file_that_has_dropped_the_initial_state(tmp_path):
-    report = verify(Accumulator().eval(), pte=write(tmp_path / "net.pte", Accumulator()))
-    assert not report.ok and "no initial value" in report.findings[0].message
+    """Zeros too: a device does not clear the memory that it plans."""
+    (model := Accumulator().eval()).state.zero_()
+    lowering = harness.lower(torch.export.export(model, X), harness.FLOAT, harness.STOCK)
+    (tmp_path / "net.pte").write_bytes(lowering.manager.to_executorch().buffer)
+    (fault,) = arm_passes.verify(model, X, pte=tmp_path / "net.pte").faults
+    assert "no initial value" in fault.message
 
 
 def test_a_file_for_a_smaller_range(tmp_path):
