@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -28,6 +29,14 @@ class Quantization:
     zero_point: int
     minimum: int
     maximum: int
+
+    def __post_init__(self) -> None:
+        if (
+            type(self.scale) is bool
+            or not isinstance(self.scale, int | float)
+            or not 0 < self.scale < math.inf
+        ):
+            raise ValueError(f"a scale must be a finite number above zero, not {self.scale!r}")
 
     def quantize(self, real: Any) -> Any:
         """The integers for a float tensor, as ExecuTorch's kernel rounds them."""
@@ -88,7 +97,10 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Crop:
-    """An output's size on ``axis`` is ``(scale * n + offset) // divisor``, for size ``n`` of an input's."""
+    """An output's size on ``axis`` is ``(scale * n + offset) // divisor * multiple + extra``.
+
+    ``n`` is the size of ``input`` on ``input_axis``, before padding.
+    """
 
     output: str
     axis: int
@@ -97,6 +109,11 @@ class Crop:
     scale: int
     offset: int
     divisor: int
+    multiple: int = 1
+    extra: int = 0
+
+    def size(self, n: int) -> int:
+        return (self.scale * n + self.offset) // self.divisor * self.multiple + self.extra
 
 
 @dataclass(frozen=True)
@@ -105,6 +122,8 @@ class Padding:
 
     ``smallest`` has the least shape of each input, and ``values`` what it is padded with. ``masks`` has the
     value that keeps a position, for each input that is a mask. Axes that are ``tied`` have one size.
+    Sizes grow from the smallest in ``steps``. ``derived`` says that all this follows from the model's graph;
+    earlier releases only tried some inputs.
     """
 
     unchanged: bool
@@ -114,14 +133,19 @@ class Padding:
     masks: dict[str, float] = field(default_factory=dict)
     tied: tuple[tuple[tuple[str, int], ...], ...] = ()
     crops: tuple[Crop, ...] = ()
+    steps: Shapes = field(default_factory=dict)
+    derived: bool = False
 
 
 def _read_padding(entry: dict[str, Any] | None) -> Padding | None:
-    return entry and replace(  # type: ignore[return-value]
-        _read_record(Padding, entry),
-        smallest={name: _shape_of(each) for name, each in entry["smallest"].items()},
-        tied=tuple(tuple(map(tuple, each)) for each in entry["tied"]),
-        crops=tuple(_read_record(Crop, each) for each in entry["crops"]),
+    if (stored := _read_record(Padding, entry)) is None:
+        return None
+    return replace(
+        stored,
+        smallest={name: _shape_of(each) for name, each in stored.smallest.items()},
+        tied=tuple(tuple(map(tuple, each)) for each in stored.tied),
+        crops=tuple(_read_record(Crop, each) for each in stored.crops),
+        steps={name: _shape_of(each) for name, each in stored.steps.items()},
     )
 
 
@@ -133,18 +157,21 @@ def _shape_of(value: Any) -> tuple[int, ...]:
 
 
 def _read_port(entry: dict[str, Any]) -> Port:
-    return Port(entry["name"], entry["dtype"], _read_record(Quantization, entry["quantization"]))
+    return _read_record(Port, {**entry, "quantization": _read_record(Quantization, entry["quantization"])})
 
 
 def _read_bucket(entry: dict[str, Any], ports: tuple[Port, ...]) -> Bucket:
     inputs = {port.name: _shape_of(entry["inputs"][port.name]) for port in ports}
     outputs = {name: _shape_of(shape) for name, shape in entry["outputs"].items()}
-    return Bucket(entry["method"], inputs, outputs, _read_record(Cost, entry["cost"]))
+    cost = _read_record(Cost, entry["cost"])
+    return _read_record(Bucket, {**entry, "inputs": inputs, "outputs": outputs, "cost": cost})
 
 
 def _read_record(kind: Any, entry: dict[str, Any] | None) -> Any:
-    """Later releases may add keys without raising the version."""
-    return None if entry is None else kind(**{name: entry[name] for name in kind.__dataclass_fields__})
+    """Skips keys that a later release has added. A field that an earlier one did not write gets its default."""
+    if entry is None:
+        return None
+    return kind(**{name: value for name, value in entry.items() if name in kind.__dataclass_fields__})
 
 
 @dataclass(frozen=True)
@@ -211,12 +238,9 @@ class Manifest:
                 _read_record(Buffer, {**each, "shape": _shape_of(each["shape"])})
                 for each in entry.get("state", ())
             )
-            return cls(
-                *(entry["target"], entry["pte_bytes"], entry["pte_sha256"], inputs, outputs, buckets),
-                *(entry.get("memory_mode"), entry.get("system_config"), tuple(state)),
-                *(tuple(entry.get("requires", ())), _read_padding(entry.get("padding"))),
-                calibration=entry.get("calibration"),
-            )
+            read = {"inputs": inputs, "outputs": outputs, "buckets": buckets, "state": tuple(state)}
+            requires, padding = tuple(entry.get("requires", ())), _read_padding(entry.get("padding"))
+            return _read_record(cls, {**entry, **read, "requires": requires, "padding": padding})
         except ManifestError:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -27,9 +27,7 @@ def cropped(outputs: Sequence[Any], shapes: Shapes, padding: Padding) -> list[An
     outputs = list(outputs)
     for crop in padding.crops:
         index, size = int(crop.output.removeprefix("output_")), shapes[crop.input][crop.input_axis]
-        outputs[index] = outputs[index].narrow(
-            crop.axis, 0, (crop.scale * size + crop.offset) // crop.divisor
-        )
+        outputs[index] = outputs[index].narrow(crop.axis, 0, crop.size(size))
     return outputs
 
 
@@ -79,6 +77,11 @@ class Runner:
         if not (padding and padding.unchanged):
             why = padding.reason if padding else "this manifest does not say that padding is safe"
             raise NoBucketError(f"{refusal}, and inputs cannot be padded: {why}")
+        if not padding.derived:
+            raise NoBucketError(
+                f"{refusal}, and inputs cannot be padded: an earlier release wrote this manifest, and called "
+                "padding safe after trying only a few inputs. Build the buckets again."
+            )
 
         def holds(bucket: Bucket) -> bool:
             sides = ((padding.smallest[name], shape, bucket.inputs[name]) for name, shape in shapes.items())
@@ -92,6 +95,14 @@ class Runner:
             raise NoBucketError(f"{refusal}, and can be padded to from {format_shapes(padding.smallest)}")
         if any(len({shapes[name][axis] for name, axis in group}) > 1 for group in padding.tied):
             raise NoBucketError(f"{format_shapes(shapes)} differ on an axis that the model ties together")
+        for name, steps in padding.steps.items():
+            for axis, (size, least, step) in enumerate(
+                zip(shapes[name], padding.smallest[name], steps, strict=True)
+            ):
+                if (size - least) % step:
+                    raise NoBucketError(
+                        f"{refusal}, and axis {axis} of {name} goes from {least} in steps of {step}"
+                    )
         return min(larger, key=lambda each: sum(map(math.prod, each.inputs.values())))
 
     def __call__(self, /, *inputs: torch.Tensor, **named: torch.Tensor) -> list[Any]:
@@ -105,7 +116,14 @@ class Runner:
         bucket, padding, operands = self._bucket(shapes), self.manifest.padding or Padding(False), []
         for name, tensor in tensors.items():
             if integers := ports[name].integers:
-                tensor = tensor if tensor.is_floating_point() else integers.dequantize(tensor)
+                if tensor.dtype == getattr(torch, integers.dtype):
+                    tensor = integers.dequantize(tensor)
+                elif not tensor.is_floating_point():
+                    raise TypeError(
+                        f"{name} is {tensor.dtype}, but the program takes {integers.dtype} steps of "
+                        f"{integers.scale:g}: give those, or the float values that the model takes"
+                    )
+                tensor = tensor.float()
             tensor = padded(tensor, bucket.inputs[name], padding.values.get(name, 0))
             operands.append(integers.quantize(tensor) if integers else tensor)
             if operands[-1].dtype != getattr(torch, ports[name].dtype):

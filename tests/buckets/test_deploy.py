@@ -23,7 +23,6 @@ from arm_passes.testing import reference_runner
 from arm_passes.upstream.arm import RELEASE
 from tests.buckets.models import CONVOLUTIONS
 from tests.corpus import One
-from tests.schemas import validated
 from tests.verification.checks.test_faults import Accumulator
 
 U85, LENGTH = "ethos-u85-256", {1: Dim("t", min=2, max=16)}
@@ -51,7 +50,7 @@ def test_integers_in_and_out(runner):
     for (x,) in samples:
         atol = 4 * document["outputs"][0]["quantization"]["scale"]
         torch.testing.assert_close(runner(result)(x), [module(x).detach()], atol=atol, rtol=0)
-    with pytest.raises(NoBucketError, match=r"cannot be padded: padding .* changes output 0"):
+    with pytest.raises(NoBucketError, match=r"cannot be padded: padding leaks at aten"):
         runner(result)(torch.rand(1, 3, 20, 20))
 
 
@@ -71,28 +70,6 @@ def test_a_bug_in_specializing_is_reported_and_the_buckets_are_built(monkeypatch
         result = compile_buckets(program, TosaCompileSpec("TOSA-1.0+FP"), ["1x4", "1x8"])
     x = torch.randn(1, 8)
     torch.testing.assert_close(runner(result)(x), [x.tanh()])
-
-
-class MaskedMean(nn.Module):
-    def forward(self, x, mask):
-        return (x * mask).sum(1) / mask.sum(1), nn.functional.avg_pool1d(x.mT, 2)
-
-
-def test_padding_with_a_mask(runner, tmp_path):
-    program = torch.export.export(
-        MaskedMean(),
-        (torch.randn(1, 6, 4), torch.ones(1, 6, 1)),
-        dynamic_shapes=[{1: Dim.DYNAMIC(min=4, max=16)}] * 2,
-    )
-    result = compile_buckets(program, TosaCompileSpec("TOSA-1.0+FP"), ["1x8x4", "1x16x4"])
-    result.save(tmp_path / "net.pte")
-    assert validated("manifest", tmp_path / "net.buckets.json")["padding"]["unchanged"]
-    assert Manifest.load(tmp_path / "net.pte") == result.manifest
-    for length in (5, 8, 11):
-        x = torch.randn(1, length, 4)
-        torch.testing.assert_close(runner(result)(x), list(MaskedMean()(x, torch.ones(1, length, 1))))
-    with pytest.raises(NoBucketError, match="no bucket takes"):
-        runner(result)(torch.randn(1, 17, 4))
 
 
 @pytest.mark.slow

@@ -99,6 +99,19 @@ def test_refuses_what_it_cannot_read(text, cause):
         Manifest.from_json(text)
 
 
+@pytest.mark.parametrize("scale", ["NaN", "Infinity", "null", "0", "-0.1", '"0.1"', "true"])
+def test_refuses_a_scale_that_is_not_a_positive_number(scale, pte):
+    manifest_path(pte).write_text(MANIFEST.to_json().replace('"scale": 0.1', f'"scale": {scale}'))
+    with pytest.raises(ManifestError, match="a scale must be a finite number above zero"):
+        Manifest.load(pte)
+
+
+def test_a_field_with_a_default_may_be_missing():
+    entry = json.loads(MANIFEST.to_json())
+    del entry["calibration"], entry["state"], entry["buckets"][0]["cost"]["cycles"]
+    assert Manifest.from_json(json.dumps(entry)) == MANIFEST
+
+
 def test_the_picker_needs_only_the_standard_library(pte):
     code = (
         "import sys; from arm_passes.buckets import Manifest;"
