@@ -168,7 +168,7 @@ def _read_bucket(entry: dict[str, Any], ports: tuple[Port, ...]) -> Bucket:
 
 
 def _read_record(kind: Any, entry: dict[str, Any] | None) -> Any:
-    """Skips keys that a later release has added. A field that an earlier one did not write gets its default."""
+    """Skips keys that a later release added. A field that an earlier one did not write gets its default."""
     if entry is None:
         return None
     return kind(**{name: value for name, value in entry.items() if name in kind.__dataclass_fields__})

@@ -1,4 +1,4 @@
-"""Padding is called safe only where the graph shows that it is, and then a ``Runner`` gives the model's results."""
+"""Padding is called safe only where the graph shows it, and a ``Runner`` then gives the model's results."""
 
 import random
 import re
@@ -71,7 +71,7 @@ def runner_for(model, largest, converted=None):
 
 
 def assert_pads(model, run, batches):
-    """Large values of one sign make a padded position win a maximum, and small ones make it count in a sum."""
+    """Large values of one sign let a padded position win a maximum; small ones let it count in a sum."""
     module = model._module
     for length in range(6, 17):
         for scale, shift in ((1, 0), (10, 0), (1, -10), (1e-3, 0)):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from arm_passes.buckets.manifest import Crop, Padding
+from arm_passes.buckets.padding.ranges import MASKED
 from arm_passes.buckets.padding.sizes import Refusal, Size, crop_formula, simplest, tabulate, varies
 from arm_passes.buckets.padding.walk import Graph
 from arm_passes.buckets.parts import Part
@@ -20,6 +21,7 @@ from arm_passes.model.shapes import Shapes
 from arm_passes.model.sizes import SizeSpace, expression
 from arm_passes.symbolic.ranges import affine
 
+_SPREAD = 8
 _MOST_MASKS = 3  # Each further one multiplies the readings to try.
 
 
@@ -74,7 +76,7 @@ def _tied_axes(model: Model) -> tuple[tuple[tuple[str, int], ...], ...]:
 
 
 def _sizes_below(space: SizeSpace, buckets: Sequence[Shapes]) -> dict[Any, Size]:
-    """For each symbol, its values up to the largest bucket's. They begin above any that export has ruled out."""
+    """Each symbol's values up to the largest bucket's, from above the last one that export ruled out."""
     solved = [space.solve(each) for each in buckets]
     symbols = {}
     for axis, (symbol, least) in enumerate(space.smallest.items()):
@@ -87,8 +89,11 @@ def _sizes_below(space: SizeSpace, buckets: Sequence[Shapes]) -> dict[Any, Size]
         symbols[symbol] = simplest(np.array(sorted(sizes)).reshape(shape))
     if not any(map(varies, symbols.values())):
         raise Refusal("the exported graph does not hold for the sizes just below the largest bucket")
-    if not space.admits({symbol: int(np.min(sizes)) for symbol, sizes in symbols.items()}):
-        raise Refusal("the exported graph holds for only some of the sizes below the buckets")
+    # Export can also assume something of two sizes together, such as that one is the larger.
+    choices = [np.ravel(each).tolist() for each in symbols.values()]
+    spread = [sorted({*each[:: len(each) // _SPREAD + 1], *each[:2], *each[-2:]}) for each in choices]
+    if not all(space.admits(dict(zip(symbols, each, strict=True))) for each in itertools.product(*spread)):
+        raise Refusal("the exported graph holds for only some combinations of the sizes below the buckets")
     return symbols
 
 
@@ -98,7 +103,9 @@ def _mask_readings(model: Model) -> dict[str, list[tuple[float, float]]]:
     for name in model.space.dynamic_inputs:
         example = model.example[model.space.names.index(name)]
         seen = set(example.unique()[:3].tolist())
-        if "mask" in name or example.dtype == torch.bool or seen == {0, 1}:
+        has_two_values = seen == {0, 1} or (len(seen) == 2 and max(seen) == 0 and min(seen) <= MASKED)
+        is_likely = "mask" in name or example.dtype == torch.bool or has_two_values
+        if is_likely and len(model.space.dynamic_inputs) > 1:
             found[name] = [(1, 0), (0, 1)]
             if example.is_floating_point():
                 found[name].append((0, torch.finfo(example.dtype).min))

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from arm_passes.buckets.padding.ranges import (
     ANYTHING,
     HUGE,
@@ -15,11 +17,11 @@ from arm_passes.buckets.padding.ranges import (
     hull,
     unknown,
 )
+from arm_passes.buckets.padding.sizes import Leak
+from arm_passes.buckets.padding.stand_ins import is_stand_in
 from arm_passes.buckets.padding.values import (
     KEPT,
-    MIXES,
     Call,
-    Leak,
     Region,
     Source,
     Value,
@@ -56,7 +58,7 @@ def pointwise(call: Call) -> Value:
 def _still_masked(call: Call, terms: list[Source | None], region: Region, total: Range) -> Range:
     """A masked score stays masked when a score of unknown size is added to it."""
     for at, term in enumerate(terms):
-        if term and total.high > math.sqrt(HUGE):
+        if term and total.high > MASKED:
             here, kept = (term.at(each) for each in (region, KEPT))
             if at and call.name == "sub":
                 here, kept = here.negated(), kept.negated()
@@ -75,6 +77,11 @@ def _reduced(call: Call) -> Source:
     return Source(x, {axis: axis if keeps_rank else at for at, axis in enumerate(others)})
 
 
+def _unmasked(call: Call, source: Source) -> Source:
+    """Bounds that at least one position of each row meets, if the rows run along a padded axis."""
+    return replace(source, value=call.unmasked) if source.consumed else source
+
+
 @rule("sum")
 def _sum(call: Call) -> Value:
     source = _reduced(call)
@@ -82,7 +89,7 @@ def _sum(call: Call) -> Value:
         raise Leak("it sums over a padded axis, and the padded positions are not zero")
 
     def bounds(region: Region) -> Range:
-        terms, least = source.whole(region), replace(source, value=call.unmasked).at(region).low
+        terms, least = source.whole(region), _unmasked(call, source).at(region).low
         if not terms.is_finite:
             return ANYTHING
         return Range(max(least, 0) if terms.low >= 0 else -HUGE, 0 if terms.high <= 0 else HUGE)
@@ -92,7 +99,7 @@ def _sum(call: Call) -> Value:
 
 def _is_below(tail: Range, unmasked: Range, margin: float) -> bool:
     """Whether ``tail`` lies at least ``margin`` below the largest kept value of its row."""
-    is_masked = tail.high <= MASKED < unmasked.high and unmasked.low <= -HUGE
+    is_masked = tail.high <= MASKED < unmasked.high
     return not tail.nan and (tail.high <= unmasked.low - margin or is_masked)
 
 
@@ -101,13 +108,16 @@ def _extreme(call: Call) -> Value | list[Value]:
     if isinstance(call.named.get("other"), Value):
         return pointwise(call)
     source = _reduced(call)
-    unmasked = replace(source, value=call.unmasked)
+    unmasked = _unmasked(call, source)
     if call.name == "any" and call.input.dtype != call.dtype and source.consumed:
         raise Leak(_UNMASKED)
 
     def signed(bounds: Range) -> Range:
         return bounds.negated() if "min" in call.name else bounds
 
+    if source.consumed and is_stand_in(call.node):
+        end = signed(call.input.everywhere).high
+        return call.result([source], lambda region: signed(Range(end, end)))
     if not all(_is_below(signed(each), signed(unmasked.at(KEPT)), 0) for each in source.tails(KEPT)):
         raise Leak("a padded position can be the one that it picks")
 
@@ -125,7 +135,7 @@ def _extreme(call: Call) -> Value | list[Value]:
 def _softmax(call: Call) -> Value:
     x, axis = call.input, call.axis()
     row, own = aligned(x, x.rank, [axis]), aligned(x, x.rank)
-    unmasked = replace(row, value=call.unmasked)
+    unmasked = _unmasked(call, row)
     if not all(_is_below(each, unmasked.at(KEPT), _UNDERFLOW) for each in row.tails(KEPT)):
         raise Leak(_UNMASKED)
 
@@ -172,7 +182,7 @@ def _along_fixed_axes(call: Call) -> Value | list[Value]:
     source = aligned(x, x.rank, worked_on[name]) if name in worked_on else _reduced(call)
     others = [each for each in call.args[1:] if isinstance(each, Value)]
     if source.consumed or any(len(each.ranges) > 1 for each in others):
-        raise Leak(MIXES)
+        raise Leak("it mixes padded positions into kept ones")
 
     def bounds(region: Region) -> Range:
         own = source.at(region)
@@ -201,11 +211,15 @@ def _product(call: Call) -> Value:
             raise Leak("it sums over a padded axis, and the padded positions are not zero")
         if not all(each.is_finite for each in terms):
             raise Leak("it multiplies zero by padded positions that can be infinite or NaN")
+    length = int(np.max(math.prod(first.layout[-1])))
     biases = [aligned(each, rank) for each in added]
 
     def bounds(region: Region) -> Range:
         terms = left.whole(region), right.whole(region)
-        product = ZERO if ZERO in terms and hull(terms).is_finite else unknown(terms)
+        product = ANYTHING
+        if hull(terms).is_finite:
+            most = length * math.prod(max(-each.low, each.high) for each in terms)
+            product = Range(-most, most)
         return unknown([product, biases[0].at(region)]) if biases else product
 
     return call.result([left, right, *biases], bounds)

@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from arm_passes.buckets.padding.ranges import FINITE, Range, hull, range_of
-from arm_passes.buckets.padding.sizes import Refusal, Size, same, simplest, varies
+from arm_passes.buckets.padding.ranges import ANYTHING, FINITE, Range, hull, range_of
+from arm_passes.buckets.padding.sizes import Leak, Refusal, Size, same, simplest, varies
 from arm_passes.buckets.padding.values import (
     KEPT,
     Call,
     Factor,
-    Leak,
     Region,
     Source,
     Spoiled,
@@ -38,7 +37,7 @@ def _made(call: Call) -> Value:
     return Value(call.input.layout, dict.fromkeys(call.input.ranges, bounds), call.dtype)
 
 
-@rule("clone alias detach lift_fresh_copy expand", sizes=("size",))
+@rule("clone alias alias_copy detach lift_fresh_copy expand expand_copy", sizes=("size",))
 def _copy(call: Call) -> Value:
     source = aligned(call.input, len(call.shape))
     return call.result([source], source.at)
@@ -52,7 +51,7 @@ def _repeat(call: Call) -> Value:
     return _copy(call)
 
 
-@rule("permute")
+@rule("permute permute_copy")
 def _permute(call: Call) -> Value:
     x = call.input
     source = Source(x, {axis % x.rank: place for place, axis in enumerate(call.named["dims"])})
@@ -63,10 +62,12 @@ def _common_factor(size: Size) -> int:
     return int(np.gcd.reduce(size, axis=None))
 
 
-@rule("view _unsafe_view squeeze unsqueeze", sizes=("size",))
+@rule("view view_copy _unsafe_view squeeze squeeze_copy unsqueeze unsqueeze_copy", sizes=("size",))
 def _view(call: Call) -> Value:
     """Deals the factors of the input, in order, to the axes of the result."""
     x = call.input
+    if x.dtype != call.dtype:
+        raise Leak("it reads the bytes of a padded tensor as another type")
     pending: list[tuple[Size, Factor | None]] = []
     for axis, factors in enumerate(x.layout):
         for at, size in enumerate(factors):
@@ -114,7 +115,9 @@ def with_spoiled(result: Value, axis: int, count: Size, reason: str) -> Value:
         return result
     if not result.is_dynamic(axis):
         raise Refusal(reason)
-    return replace(result, spoiled={**result.spoiled, axis: Spoiled(most, reason)})
+    # In the padded run, those positions hold what the padded ones do.
+    ranges = {each: hull([own, result.ranges[each | {(axis, 0)}]]) for each, own in result.ranges.items()}
+    return replace(result, ranges=ranges, spoiled={**result.spoiled, axis: Spoiled(most, reason)})
 
 
 def _cut(x: Value, axis: int, start: Size, step: int, shape: list[Size]) -> Value:
@@ -150,14 +153,14 @@ def _slice(call: Call) -> Value:
     return _cut(x, axis, start, call.named["step"], list(call.shape))
 
 
-@rule("select")
+@rule("select select_copy")
 def _select(call: Call) -> Value:
     x, axis = call.input, call.axis()
     shape = [*call.shape[:axis], 1, *call.shape[axis:]]
     return _view(replace(call, args=[_cut(x, axis, _position(call.named["index"], x.size(axis)), 1, shape)]))
 
 
-@rule("split_with_sizes", sizes=("split_sizes",))
+@rule("split_with_sizes split_with_sizes_copy", sizes=("split_sizes",))
 def _split(call: Call) -> list[Value]:
     axis, sizes = call.axis(), call.named["split_sizes"]
     return [
@@ -242,11 +245,16 @@ def _scatter(call: Call) -> Value:
 @rule("copy")
 def _overwrite(call: Call) -> Value:
     source = aligned(call.args[1], len(call.shape))
-    return call.result([source], source.at if source.value.dtype == call.dtype else lambda region: FINITE)
+    return call.result([source], source.at if source.value.dtype == call.dtype else lambda region: ANYTHING)
 
 
 def _looked_up(call: Call, table: Value, indices: dict[int, Source], through: dict[int, int]) -> Value:
     """``indices`` choose positions on some axes of ``table``. Its other axes go ``through`` to the result."""
+    for axis, each in indices.items():
+        size = np.max(math.prod(table.layout[axis]))
+        least = -size if call.name == "index" else 0
+        if any(bounds.high < least or bounds.low >= size for bounds in each.value.ranges.values()):
+            raise Leak("the index at a padded position is out of range")
     for axis in filter(table.is_dynamic, indices):
         index, size = indices[axis].value, table.size(axis)
         # An index that the unpadded run accepts names a kept position, unless it counts from the end.

@@ -31,6 +31,10 @@ class Refusal(Exception):
     """Padding cannot be shown to be safe. The message says why."""
 
 
+class Leak(Refusal):
+    """Padded positions can change a kept result at the operator that is being followed."""
+
+
 def varies(size: Any) -> bool:
     return isinstance(size, np.ndarray)
 
@@ -57,7 +61,7 @@ def tabulate(expr: Any, symbols: Mapping[Any, Size]) -> Size:
     if not expr.free_symbols:
         return int(expr) if expr.is_Integer else float(expr) if expr.is_number else bool(expr)
     if not expr.free_symbols <= symbols.keys():
-        raise Refusal("a size or a number depends on the values of a tensor")
+        raise Leak("a size or a number depends on the values of a tensor")
     operands = [tabulate(each, symbols) for each in expr.args]
     if math.prod(np.broadcast_shapes(*map(np.shape, operands))) > _MOST_ENTRIES:
         raise Refusal(f"more than {_MOST_ENTRIES:,} combinations of sizes would have to be checked")

@@ -6,32 +6,29 @@ values. For attention scores, those are: all kept, query padded, key padded, and
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch import fx
 
 from arm_passes.buckets.padding.ranges import Range, hull, range_of
-from arm_passes.buckets.padding.sizes import Refusal, Size, same, simplest, varies
+from arm_passes.buckets.padding.sizes import Leak, Refusal, Size, same, simplest, varies
+from arm_passes.model.graphs import operator_name
 
-# A reshape can merge axes, as from [batch, time] to [batch * time]. An axis is therefore a product of factors,
-# outermost first. A factor is named by its axis and its place among that axis's factors.
+# A reshape can merge axes, as from [batch, time] to [batch * time]. An axis is therefore a product of
+# factors, outermost first. A factor is named by its axis and its place among that axis's factors.
 Layout = tuple[tuple[Size, ...], ...]
 Factor = tuple[int, int]
 Region = frozenset[Factor]
 KEPT: Region = frozenset()
 
-MIXES = "it mixes padded positions into kept ones"
-
-
-class Leak(Refusal):
-    """Padded positions can change a kept result at the operator that is being followed."""
-
 
 @dataclass(frozen=True)
 class Spoiled:
-    """Up to ``count`` of the last kept positions differ between the runs. That is harmless if they are cut off."""
+    """Up to ``count`` of the last kept positions differ between the runs: a leak, unless they are cut off."""
 
     count: int
     reason: str
@@ -99,7 +96,7 @@ class Source:
         return factors_of(self.value.layout, (a for a in range(self.value.rank) if a not in self.axes))
 
     def at(self, region: Region, padded: Region = KEPT) -> Range:
-        """Bounds on what feeds the result's ``region``, where the consumed factors in ``padded`` are padded."""
+        """Bounds on what feeds the result's ``region``. Of the consumed factors, ``padded`` are padded."""
         own = (each for each in factors_of(self.value.layout, self.axes) if self._place(each) in region)
         return self.value.ranges[padded.union(own)]
 
@@ -140,6 +137,8 @@ def combine(
                 raise Refusal(each.reason)
             place = source.axes[axis]
             spoiled[place] = max(each, spoiled.get(place, each), key=lambda each: each.count)
+    if not all(same(math.prod(factors), shape[place]) for place, factors in found.items()):
+        raise Leak("it changes the size of a padded axis")
     layout = tuple(found.get(axis, (size,)) for axis, size in enumerate(shape))
     return Value(
         layout, {region: bounds(region) for region in regions_of(factors_of(layout))}, dtype, spoiled
@@ -149,8 +148,8 @@ def combine(
 def constant_ranges(value: Value, unmasked: bool) -> dict[Region, Range]:
     """Bounds read from ``value.constant``.
 
-    Of two axes that grow together, a padded position lies beyond a kept one. That is how a causal mask is seen
-    to hide padded keys. If ``unmasked`` is set, only the diagonal stands for the kept positions of such a pair.
+    Of two axes that grow together, a padded position lies beyond a kept one. That is how a causal mask is
+    seen to hide padded keys. If ``unmasked`` is set, the diagonal stands for such a pair's kept positions.
     """
     tensor, factors = value.constant, factors_of(value.layout)
     assert tensor is not None
@@ -180,6 +179,12 @@ def constant_ranges(value: Value, unmasked: bool) -> dict[Region, Range]:
     return ranges
 
 
+def place_of(node: fx.Node) -> str:
+    """The opening of a reason, which names the operator and its module."""
+    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
+    return f"padding leaks at {operator_name(node)}" + (f" in {modules[-1]}" if modules else "")
+
+
 @dataclass(frozen=True)
 class Call:
     """An operator as a rule sees it: tensors are ``Value`` and sizes are ``Size``.
@@ -196,7 +201,11 @@ class Call:
     shape: Sequence[Size]
     dtype: torch.dtype
     unmasked: Any
-    where: str
+    node: fx.Node
+
+    @property
+    def where(self) -> str:
+        return place_of(self.node)
 
     @property
     def input(self) -> Value:
@@ -214,7 +223,7 @@ RULES: dict[str, tuple[Rule, tuple[str, ...]]] = {}
 
 
 def rule(names: str, sizes: tuple[str, ...] = ()) -> Callable[[Rule], Rule]:
-    """Registers a rule for the operators ``names``. Only their arguments ``sizes`` may vary with the input size."""
+    """Registers a rule for the operators ``names``. Of their arguments, only ``sizes`` may be dynamic."""
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names.split(), (function, sizes)))

@@ -12,10 +12,27 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from arm_passes.buckets.padding import arithmetic, windows  # noqa: F401  They register their rules.
 from arm_passes.buckets.padding.ranges import CONVERSIONS, FINITE, HUGE, Range, hull, range_of, within
-from arm_passes.buckets.padding.sizes import Refusal, Size, never_shrinks, same, simplest, tabulate, varies
-from arm_passes.buckets.padding.values import KEPT, RULES, Call, Leak, Rule, Value, constant_ranges, filled
+from arm_passes.buckets.padding.sizes import (
+    Leak,
+    Refusal,
+    Size,
+    never_shrinks,
+    same,
+    simplest,
+    tabulate,
+    varies,
+)
+from arm_passes.buckets.padding.values import (
+    KEPT,
+    RULES,
+    Call,
+    Rule,
+    Value,
+    constant_ranges,
+    filled,
+    place_of,
+)
 from arm_passes.model.exported import Model, export_like
-from arm_passes.model.graphs import operator_name
 from arm_passes.model.sizes import expression, user_placeholders
 from arm_passes.symbolic.ranges import affine, shape_env_of
 from arm_passes.symbolic.sources import SYMBOLIC
@@ -44,11 +61,6 @@ def _rule_for(node: fx.Node, operands: list[Value]) -> tuple[Rule | None, tuple[
     is_pointwise = torch.Tag.pointwise in node.target.tags or name in _UNTAGGED_POINTWISE  # type: ignore[union-attr]
     has_one_result = torch.is_tensor(node.meta["val"])
     return RULES.get(name, (arithmetic.pointwise if is_pointwise and has_one_result else None, ()))
-
-
-def _where(node: fx.Node) -> str:
-    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
-    return f"padding leaks at {operator_name(node)}" + (f" in {modules[-1]}" if modules else "")
 
 
 class Graph:
@@ -105,10 +117,10 @@ class Graph:
         return shape
 
     def follow(self, values: Mapping[str, float], masks: Mapping[str, float]) -> None:
-        """Raises ``Refusal`` unless inputs padded with ``values`` leave every kept result and the state alone.
+        """Raises ``Refusal`` unless padding the inputs with ``values`` changes no kept result and no state.
 
-        ``masks`` has the value that keeps a position, for each input that is a mask. The graph is followed twice.
-        The first pass lets the masks keep everything, which tells how large an unmasked score is at least.
+        ``masks`` has the value that keeps a position, for each input that is a mask. The graph is followed
+        twice. The first time, the masks keep everything, which tells how large an unmasked score is at least.
         """
         unmasked = self._walk(values, masks, None)
         found = self._walk(values, {}, unmasked)
@@ -121,9 +133,9 @@ class Graph:
             for each in found[node].spoiled.values():
                 raise Refusal(each.reason)
             if any(len(each) > 1 for each in found[node].layout):
-                raise Refusal(f"{_where(node)}: its result has padded positions between the kept ones")
+                raise Refusal(f"{place_of(node)}: its result has padded positions between the kept ones")
             if spec.kind != OutputKind.USER_OUTPUT and len(found[node].ranges) > 1:
-                raise Refusal(f"{_where(node)}: it writes padded positions into {spec.target}")
+                raise Refusal(f"{place_of(node)}: it writes padded positions into {spec.target}")
 
     def _walk(
         self, values: Mapping[str, float], masks: Mapping[str, float], unmasked: dict[fx.Node, Any] | None
@@ -145,7 +157,7 @@ class Graph:
                 try:
                     found[node] = self._step(node, found, unmasked)
                 except Leak as leak:
-                    raise Refusal(f"{_where(node)}: {leak}") from None
+                    raise Refusal(f"{place_of(node)}: {leak}") from None
             if getattr(found[node], "constant", None) is not None:
                 self._constants[key] = found[node]
         return found
@@ -172,7 +184,7 @@ class Graph:
         )
         if node.target is operator.getitem:
             if args[1] >= len(args[0]):  # type: ignore[arg-type, operator]
-                raise Refusal(f"{_where(node.all_input_nodes[0])}: only its first result is followed")
+                raise Refusal(f"{place_of(node.all_input_nodes[0])}: only its first result is followed")
             return args[0][args[1]]  # type: ignore[index]
         leaves = pytree.tree_leaves((args, kwargs))
         operands = [each for each in leaves if isinstance(each, Value)]
@@ -194,10 +206,13 @@ class Graph:
             ):
                 raise Leak("it computes with the input's size, which padding changes")
             best = (unmasked or found).get(next(iter(node.all_input_nodes), node))
-            call = Call(
-                name, node.target, args, kwargs, named, shapes[0], tensors[0].dtype, best, _where(node)
-            )
-            results = result if isinstance(result := function(call), list) else [result]
+            call = Call(name, node.target, args, kwargs, named, shapes[0], tensors[0].dtype, best, node)
+            try:
+                results = result if isinstance(result := function(call), list) else [result]
+            except Leak:
+                if is_dynamic:
+                    raise
+                results = []
         elif is_dynamic:
             raise Leak("nothing is known about how it treats padded positions")
         else:

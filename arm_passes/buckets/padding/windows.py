@@ -7,10 +7,10 @@ import numpy as np
 
 from arm_passes.buckets.padding.moves import with_spoiled, without_spoiled
 from arm_passes.buckets.padding.ranges import ZERO, Range, hull, unknown
-from arm_passes.buckets.padding.sizes import Size, same, varies
-from arm_passes.buckets.padding.values import KEPT, Call, Leak, Source, Value, rule
+from arm_passes.buckets.padding.sizes import Leak, Size, same, varies
+from arm_passes.buckets.padding.values import KEPT, Call, Source, Value, rule
 
-# How many results along an axis are computed from its first positions alone: (the axis, how many positions).
+# Given a spatial axis and a count: how many results are computed from that many first positions alone.
 Covered = Callable[[int, Size], Size]
 
 
@@ -26,7 +26,7 @@ def _slide(
     harmless: Range | None,
     bounds: Callable[[Range], Range],
 ) -> Value:
-    """A window may reach past the kept positions only if those that it finds there are within ``harmless``."""
+    """A window may reach past the kept positions only if the values there are within ``harmless``."""
     x = call.input
     source = Source(without_spoiled(x, list(axes)), {a: a for a in range(x.rank) if a not in axes})
     result = call.result([source], lambda region: bounds(source.whole(region)))
