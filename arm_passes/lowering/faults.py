@@ -3,7 +3,10 @@
 import traceback
 import warnings
 
-from arm_passes.lowering.records import InternalErrorWarning
+from torch.fx import Node
+
+from arm_passes.lowering.provenance import source_line
+from arm_passes.lowering.records import CpuFallbackWarning, InternalErrorWarning
 from arm_passes.passes.rewrite import Declined
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.guards import GuardError
@@ -41,5 +44,17 @@ def warn_of_bug(error: BaseException, where: str, outcome: str = "The operator s
         f"INTERNAL ERROR in arm_passes: {where} raised {error!r}. This is a bug in arm_passes, not in your "
         f"model; please report it. {outcome}.\n{frames}",
         InternalErrorWarning,
+        stacklevel=2,
+    )
+
+
+def warn_of_crash(error: BaseException, pass_name: str, node: Node) -> None:
+    """Reports that one of Arm's passes has crashed on ``node``, and goes on without it."""
+    line = source_line(node)
+    cause = str(error).partition("\n")[0]
+    warnings.warn(
+        f"Arm's {pass_name} raised {type(error).__name__} on {node.name}: {cause}. The pass leaves that "
+        "operator as it is, so it may stay on the CPU." + (f"\n{line}" if line else ""),
+        CpuFallbackWarning,
         stacklevel=2,
     )

@@ -5,9 +5,13 @@ Stock adds -256 to the masked scores. That takes nearly all of their 8 bits, is 
 large, and lets a row with no unmasked key attend to every key, where torch gives zeros.
 """
 
+import math
+from collections.abc import Callable
+
 import torch
 from torch.fx import Node
 
+from arm_passes.passes.masked_values import MaskBuilder, Masked
 from arm_passes.passes.rewrite import Builder, Respelling, Rewrite, aten, dtype_of, operands, shape_of
 from arm_passes.symbolic.ranges import always_equal
 
@@ -28,30 +32,32 @@ def _causal_mask(build: Builder, scores: Node) -> Node:
     return build(aten.le.Tensor, build.view(column, [1, columns]), build.view(row, [rows, 1]))
 
 
+def attend(node: Node, build: Builder, with_mask: Callable[[Node], Masked]) -> Node:
+    """The result of an attention, whose scores ``with_mask`` masks."""
+    query, key, value, _, _, _, scale, grouped = operands(node).values()
+    if grouped:
+        key, value = (_for_each_head(build, each, query) for each in (key, value))
+    scores = build(aten.matmul.default, query, build(aten.transpose.int, key, -2, -1))
+    scores = build(aten.mul.Tensor, scores, shape_of(query)[-1] ** -0.5 if scale is None else scale)
+    shares = MaskBuilder(build).softmax(with_mask(scores), scores, len(shape_of(scores)) - 1)
+    return build(aten.matmul.default, shares, value)
+
+
 class DecomposeMaskedAttentionPass(Respelling):
     """Masks the weights of an attention, not its scores."""
 
     targets = (aten.scaled_dot_product_attention.default,)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
-        query, key, value, mask, dropout, is_causal, scale, grouped = operands(node).values()
+        mask, dropout, is_causal = (operands(node)[name] for name in ("attn_mask", "dropout_p", "is_causal"))
         if dropout or (not is_causal if mask is None else dtype_of(mask) != torch.bool):
             return None
-        if grouped:
-            key, value = (_for_each_head(build, each, query) for each in (key, value))
-        scores = build(aten.matmul.default, query, build(aten.transpose.int, key, -2, -1))
-        scores = build(aten.mul.Tensor, scores, shape_of(query)[-1] ** -0.5 if scale is None else scale)
-        mask = _causal_mask(build, scores) if mask is None else mask
-        mask = build.view(mask, [1] * (len(shape_of(scores)) - len(shape_of(mask))) + shape_of(mask))
-        # A masked score becomes the row's least, which is in range and changes no maximum.
-        scores = build(aten.where.self, mask, scores, build(aten.amin.default, scores, [-1], True))
-        shifted = build(aten.sub.Tensor, scores, build(aten.amax.default, scores, [-1], True))
-        zero = build.constant(0, dtype_of(scores), len(shape_of(scores)))
-        weights = build(aten.where.self, mask, build(aten.exp.default, shifted), zero)
-        # The greatest weight is 1, unless the whole row is masked.
-        total = build(aten.clamp.default, build(aten.sum.dim_IntList, weights, [-1], True), 1.0)
-        shares = build(aten.mul.Tensor, weights, build(aten.reciprocal.default, total))
-        return build(aten.matmul.default, shares, value)
+
+        def with_mask(scores: Node) -> Masked:
+            masks, kept = MaskBuilder(build), _causal_mask(build, scores) if mask is None else mask
+            return Masked(scores, {-math.inf: masks.negated(masks.ranked(kept, len(shape_of(scores))))})
+
+        return attend(node, build, with_mask)
 
 
 class KeepAttentionLayoutPass(Rewrite):

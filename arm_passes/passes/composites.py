@@ -24,6 +24,7 @@ from arm_passes.passes.rewrite import (
     operator_of,
     shape_of,
 )
+from arm_passes.passes.transposed_conv import without_row
 from arm_passes.passes.wide import result_of
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.upstream.torch_private import overload_of
@@ -112,20 +113,20 @@ def _average_pool(node: Node, build: Builder) -> Node:
     x, kernel, stride, padding, *options = operands(node).values()
     window = [1, *kernel], [1, *(stride or kernel)], [0, *padding]
     pooled = build(aten.avg_pool2d.default, build(aten.unsqueeze.default, x, -2), *window, *options)
-    return build.view(pooled, shape_of(node))
+    return without_row(build, pooled)
 
 
 def _max_pool(node: Node, build: Builder) -> Node:
     x, kernel, stride, padding, dilation, ceil_mode = operands(node).values()
     window = [1, *kernel], [1, *(stride or kernel)], [0, *padding], [1, *dilation]
     pooled = build(aten.max_pool2d.default, build(aten.unsqueeze.default, x, -2), *window, ceil_mode)
-    return build.view(pooled, shape_of(node))
+    return without_row(build, pooled)
 
 
 def _one_row(target: Any) -> Callable[[Node, Builder], Node]:
     def spell(node: Node, build: Builder) -> Node:
         x, size = operands(node).values()
-        return build.view(build(target, build(aten.unsqueeze.default, x, -2), [1, *size]), shape_of(node))
+        return without_row(build, build(target, build(aten.unsqueeze.default, x, -2), [1, *size]))
 
     return spell
 
@@ -157,12 +158,19 @@ def _global_maximum(node: Node, build: Builder) -> Node | None:
         values.replace_all_uses_with(build(aten.amax.default, x, list(range(-len(sizes), 0)), True))
     elif len(sizes) == 1:
         pool = build(aten.adaptive_max_pool2d.default, build(aten.unsqueeze.default, x, -2), [1, *sizes])
-        values.replace_all_uses_with(build.view(build(operator.getitem, pool, 0), shape_of(values)))
+        values.replace_all_uses_with(without_row(build, build(operator.getitem, pool, 0)))
     return node
+
+
+def _of_one_value(node: Node, build: Builder) -> Node | None:
+    """Stock cannot reduce a tensor that has no axes."""
+    x = first_input(node)
+    return None if shape_of(x) else build.cast(x, dtype_of(node))
 
 
 _FLOAT: dict[str, Callable[[Node, Builder], Node | None]] = {
     **dict.fromkeys(("clamp", "clamp_max", "clamp_min"), _clamp),
+    **dict.fromkeys(("amax", "amin", "mean", "sum"), _of_one_value),
     **dict.fromkeys(("max", "min"), _extreme),
     **dict.fromkeys(("std", "var"), _variance),
     **dict.fromkeys(("conv1d", "conv2d", "conv3d"), _same_padding),

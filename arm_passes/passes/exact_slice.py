@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from arm_passes.passes.rewrite import Builder, Respelling, aten, operands, shape_of
 from arm_passes.symbolic.canonical import touches_dynamic
+from arm_passes.symbolic.guards import GuardError
 from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, bounds, differ_at_size_one, larger, smaller
 
 
@@ -55,6 +56,13 @@ class ClampSliceBoundsPass(Respelling):
                 break
             graph_module, modified = self.retraced(graph_module), True
         return PassResult(graph_module, modified)
+
+    def _rewritten(self, node: Node, build: Builder) -> Node | None:
+        """A slice that stays in float needs its right length too."""
+        try:
+            return self.rewrite(node, build)
+        except GuardError:
+            return None
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         if not is_mistraced(node):

@@ -1,12 +1,11 @@
-"""Before quantization: a fill of ``-inf`` that a softmax or a maximum goes on to absorb
--> a fill of Arm's finite stand-in, -256 unless configured; and likewise ``+inf``
+"""Before quantization: an infinity or a type's limit that ``SeparateMaskFillsPass`` has left in a tensor
+-> the same value; each operator that it reaches stays in float
 
-Stock replaces every infinite argument, also a norm's order or a clamp's bound, and also where the infinity
-is part of the result. An operator that carries one to the result stays in float here.
+Stock replaces every such argument by -256 or 255, also a norm's order or a clamp's bound, and also where the
+value is part of the result.
 """
 
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,80 +13,103 @@ from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node
 
 from arm_passes.passes.rewrite import is_float, operands, operator_of
+from arm_passes.passes.value_ranges import MOVES
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream.arm import stock_pass
 
 _Stock: Any = stock_pass("ReplaceInfAndLimitValuesPass")
 
-_LIMIT = torch.finfo(torch.float32).max
+# These rearrange the elements of their first operand.
+MOVING = MOVES | {"detach_", "dropout", "index", "index_select", "movedim", "repeat_interleave", "tile"}
+# These mix many elements with weights of both signs, or normalize them.
+LAYERS = {"addmm", "batch_norm", "bmm", "group_norm", "layer_norm", "linear", "matmul", "mm"}
+LAYERS |= {f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)}
+
+_HUGE = 1e9
+_HALF_LIMIT = torch.finfo(torch.float16).max
 _FILLS = ("fill_value", "s", "value", "self", "other")
-# Each gives a finite result for an infinite operand of the sign that masks use it with.
-_ABSORBING = {"amax", "amin", "clamp", "exp", "hardtanh", "logsumexp", "max", "max_pool1d", "max_pool2d"}
-_ABSORBING |= {"maximum", "min", "minimum", "relu", "scaled_dot_product_attention", "sigmoid", "softmax"}
-_ABSORBING |= {"_safe_softmax", "argmax", "argmin", "tanh"}
+# Each gives a small result, or NaN, for an infinity of either sign.
+_BOUNDED = {"_safe_softmax", "scaled_dot_product_attention", "sigmoid", "softmax", "tanh"}
+# Each removes an infinity of the sign that masks use it with, unless a whole row is masked.
+_REDUCING = {
+    "amax",
+    "amin",
+    "clamp",
+    "exp",
+    "hardtanh",
+    "logsumexp",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "relu",
+}
+_REDUCING |= {f"{kind}max_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)}
 
 
-def _is_extreme(value: Any) -> bool:
-    return isinstance(value, float) and not abs(value) < _LIMIT
+def is_mask_value(value: Any) -> bool:
+    """Whether a number is one that models mask with: an infinity, a type's limit, or 1e9 and beyond."""
+    return isinstance(value, int | float) and (abs(value) >= _HUGE or abs(value) == _HALF_LIMIT)
 
 
-def _data(node: Node) -> torch.Tensor | None:
-    is_constant = node.op == "get_attr" and is_float(node)
-    return operator.attrgetter(str(node.target))(node.graph.owning_module) if is_constant else None
+def mask_values(data: torch.Tensor) -> list[float]:
+    """The mask values in a constant; none if there are so many that they are its ordinary data."""
+    values = data[(data.abs() >= _HUGE) | (data.abs() == _HALF_LIMIT)].unique().tolist()
+    return values if len(values) <= 2 else []
 
 
 def _is_source(node: Node) -> bool:
-    if (data := _data(node)) is not None:
-        return data.numel() > 0 and not float(data.detach().abs().max()) < _LIMIT
-    return bool(operator_of(node)) and any(_is_extreme(operands(node).get(name)) for name in _FILLS)
+    if node.op == "get_attr" and is_float(node):
+        data = operator.attrgetter(str(node.target))(node.graph.owning_module).detach()
+        return bool(mask_values(data)) or not data.isfinite().all()
+    if not operator_of(node) or not any(map(is_float, (node, *node.all_input_nodes))):
+        return False
+    named = operands(node)
+    numbers = [each for each in map(named.get, _FILLS) if isinstance(each, int | float)]
+    if operator_of(node) == "div" or (
+        operator_of(node) == "mul" and all(abs(each) < 1e30 for each in numbers)
+    ):
+        return False  # A change of units.
+    return any(is_mask_value(each) or each != each for each in numbers)
 
 
-def _spread(source: Node) -> tuple[set[Node], bool]:
-    """The nodes that read or give the infinity of ``source``, and whether all ways from it absorb it."""
-    reached, waiting, absorbed = {source}, [source], True
-    while waiting:
-        node = waiting.pop()
-        if operator_of(node) in _ABSORBING or isinstance(node.meta.get("val"), int | torch.SymInt):
-            continue
-        absorbed &= is_float(node) or isinstance(node.meta.get("val"), list)
-        waiting += [user for user in node.users if user not in reached]
-        reached.update(node.users)
-    return reached, absorbed
+def _passes_on(node: Node, is_reduced: bool) -> bool:
+    """Whether the result of ``node`` may hold an infinity that it reads."""
+    name = operator_of(node)
+    if name in _BOUNDED or (is_reduced and name in LAYERS) or name in ("ones_like", "zeros_like"):
+        return False
+    if name == "nan_to_num" and None not in (operands(node)["posinf"], operands(node)["neginf"]):
+        return False
+    if name in ("clamp", "hardtanh") and all(
+        isinstance(x, int | float) for x in list(operands(node).values())[1:]
+    ):
+        return any(map(is_mask_value, node.args[1:]))
+    return is_float(node) or isinstance(node.meta.get("val"), list | tuple)
 
 
-def _sources(graph_module: GraphModule) -> Iterator[Node]:
-    return (node for module in graph_modules(graph_module) for node in module.graph.nodes if _is_source(node))
+def holders_of_infinity(graph_module: GraphModule) -> set[Node]:
+    """The nodes whose result may hold an infinity or another mask value."""
+    nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
+    is_reduced: dict[Node, bool] = {}
+    for node in nodes:
+        inputs = [is_reduced[each] for each in node.all_input_nodes if each in is_reduced]
+        if _is_source(node) and _passes_on(node, False):
+            is_reduced[node] = False
+        elif inputs and _passes_on(node, all(inputs)):
+            is_reduced[node] = all(inputs) or operator_of(node) in _REDUCING
+    return set(is_reduced)
 
 
-def carriers_of_infinity(graph_module: GraphModule, replaced: bool) -> set[Node]:
-    """The nodes that cannot be quantized, before this pass has ``replaced`` what it can, or after."""
-    spreads = map(_spread, _sources(graph_module))
-    return {node for reached, absorbed in spreads if replaced or not absorbed for node in reached}
+def carriers_of_infinity(graph_module: GraphModule) -> set[Node]:
+    """The nodes that give or read such a value, and so cannot be quantized."""
+    holders = holders_of_infinity(graph_module)
+    nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
+    calls = (node for node in nodes if node.op == "call_function")
+    return holders | {x for x in calls if _is_source(x) or not holders.isdisjoint(x.all_input_nodes)}
 
 
 class ReplaceInfAndLimitValuesPass(_Stock):
-    """Replaces the infinite fills that do not reach a result."""
-
-    def _finite(self, value: Any) -> Any:
-        return (
-            (self.pos_inf if value > 0 else self.neg_inf) if _is_extreme(value) and value == value else value
-        )
+    """Takes the stock pass's place, and replaces nothing: no finite value can stand in for an infinity."""
 
     def call(self, graph_module: GraphModule) -> PassResult:
-        masks = [node for node in _sources(graph_module) if _spread(node)[1]]
-        for node in masks:
-            module: Any = node.graph.owning_module
-            if (data := _data(node)) is None:
-                node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), self._finite)
-            elif all(
-                self.allowed_to_transform(user.meta) or operator_of(user) == "masked_fill"
-                for user in node.users
-            ):
-                finite = data.detach().masked_fill(data >= _LIMIT, self.pos_inf)
-                path, _, name = str(node.target).rpartition(".")
-                delattr(module.get_submodule(path), name)
-                module.get_submodule(path).register_buffer(
-                    name, finite.masked_fill(data <= -_LIMIT, self.neg_inf)
-                )
-            module.recompile()
-        return PassResult(graph_module, bool(masks))
+        return PassResult(graph_module, False)

@@ -14,6 +14,7 @@ from arm_passes.passes.rewrite import (
     Builder,
     Declined,
     Rewrite,
+    dtype_of,
     first_input,
     is_quantized,
     operands,
@@ -37,7 +38,7 @@ def scales_by_size(node: Node) -> bool:
 def reduced_axes(node: Node) -> list[int]:
     """The axes that a mean or variance reduces."""
     rank = len(shape_of(first_input(node)))
-    dims = operands(node).get("dim")
+    dims = operands(node).get("dim") if rank else None  # torch accepts axis 0 or -1 of a single value.
     return sorted(dim % rank for dim in ([dims] if isinstance(dims, int) else dims or range(rank)))
 
 
@@ -63,6 +64,8 @@ class DecomposeDynamicMeanPass(Rewrite):
             raise Declined("a quantized mean over a dynamic axis needs arm_passes' quantizer")
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if not shape_of(first_input(node)) and not is_quantized(node):
+            return build.cast(first_input(node), dtype_of(node))
         if not touches_dynamic(node) or is_quantized(node):
             return None
         total = build(edge.sum.dim_IntList, first_input(node), reduced_axes(node), True)

@@ -14,6 +14,11 @@ from arm_passes.passes.wide import is_computable
 from arm_passes.upstream.arm import edge
 
 
+def without_row(build: Builder, image: Node) -> Node:
+    """Removes a height of 1. For a reshape, export would add a guard that a named ``Dim`` refuses."""
+    return build(aten.squeeze.dim, image, -2)
+
+
 class SplitTransposedConvPass(Respelling):
     """Leaves only transposed convolutions that Arm's quantizer gets right."""
 
@@ -44,7 +49,8 @@ class SplitTransposedConvPass(Respelling):
             )
             for index in range(parts)
         ]
-        return build.view(build(aten.cat.default, results, -3) if parts > 1 else results[0], shape_of(node))
+        joined = build(aten.cat.default, results, -3) if parts > 1 else results[0]
+        return without_row(build, joined) if node.target == aten.conv_transpose1d.default else joined
 
 
 class TransposedConvAsTwoDimensionalPass(Rewrite):

@@ -33,11 +33,11 @@ def _is_mixed(node: Node) -> bool:
     return any(map(is_float, (node, *data))) and not all(map(is_float, data))
 
 
-def unquantizable(graph_module: GraphModule, infinities_replaced: bool) -> set[Node]:
+def unquantizable(graph_module: GraphModule) -> set[Node]:
     """The operators that must stay in their own dtype."""
     nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
     found = {node for node in nodes if any(map(is_wide, (node, *node.all_input_nodes))) or _is_mixed(node)}
-    found |= carriers_of_infinity(graph_module, infinities_replaced)
+    found |= carriers_of_infinity(graph_module)
     return {node for node in found if node.op == "call_function"}
 
 
@@ -45,7 +45,7 @@ class KeepUnquantizablePass(Rewrite):
     """Keeps stock's decompositions away from them."""
 
     def call(self, graph_module: GraphModule) -> PassResult:
-        nodes = unquantizable(graph_module, infinities_replaced=False)
+        nodes = unquantizable(graph_module)
         for node in nodes:
             node.meta[DISALLOW_TFA] = True
         return PassResult(graph_module, bool(nodes))

@@ -27,7 +27,8 @@ from arm_passes.passes.rewrite import (
     shape_of,
     tracing,
 )
-from arm_passes.symbolic.ranges import Size
+from arm_passes.passes.slice_scatter import padded
+from arm_passes.symbolic.ranges import Size, bounds
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream.retrace import fresh_like, shares_storage
 from arm_passes.upstream.torch_private import overload_of, schema_of
@@ -90,6 +91,20 @@ def _region(view: Node, whole: list[Size]) -> tuple[int, Size, Size, int] | None
     return axis, 0 if start is None else start, length, named.get("step", 1)
 
 
+def _may_be_one(length: Size) -> bool:
+    least, most = bounds(length)
+    return least == 1 < most
+
+
+def _overlaid(build: Builder, whole: Node, part: Node, axis: int, start: Size) -> Node:
+    """``slice_scatter`` without slices of ``whole``: export would assume that their length is never 1."""
+    shape, length = shape_of(whole), shape_of(part)[axis]
+    line = [length if each == axis else 1 for each in range(len(shape))]
+    mask = build(aten.full.default, line, True, dtype=torch.bool)
+    mask, part = (padded(build, each, axis, start, shape[axis] - start - length) for each in (mask, part))
+    return build(aten.where.self, mask, part, whole)
+
+
 class _Memory:
     """The present value of each tensor of a graph, as its writes are replaced in order."""
 
@@ -134,6 +149,8 @@ class _Memory:
             start = offset_of(start, shape[axis])
             end = start + (length - 1) * step + 1
             part = build.view(value, [*shape[:axis], length, *shape[axis + 1 :]])
+            if step == 1 and any(map(_may_be_one, (start, shape[axis] - end))):
+                return parent, _overlaid(build, whole, part, axis, start)
             return parent, build(aten.slice_scatter.default, whole, part, axis, start, end, step)
         # Any other view of the positions tells where each element goes.
         places = build.view(build(aten.arange.default, math.prod(shape)), shape)

@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
 
-from arm_passes.upstream.arm import ArmPassManager, stock_pass, take
+from arm_passes.upstream.arm import DISALLOW_TFA, ArmPassManager, stock_pass, take
+from arm_passes.upstream.seams import leave_folds_to
 
 _Partitioner: Any = take("backends.arm.tosa.partitioner", "TOSAPartitioner")
 _Quantizer: Any = take("backends.arm.quantizer", "TOSAQuantizer")
@@ -37,15 +39,52 @@ class HookedPartitioner(_Partitioner):
         return self.plan.support(stock, reporter) if self.plan else stock
 
 
+def _chainable(setter: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(setter)
+    def chained(self: Any, *args: Any, **kwargs: Any) -> Any:
+        getattr(super(HookedQuantizer, self), setter.__name__)(*args, **kwargs)
+        return self
+
+    return chained
+
+
 class HookedQuantizer(_Quantizer):
-    """Knows when Arm's own entry point goes on to prepare the branches."""
+    """Takes over torchao's folds, and knows when Arm's own entry point goes on to prepare the branches."""
 
     stock_prepares_branches = False
+    folds_are_due = False  # From the start of ``prepare_pt2e`` until the quantizer has made them.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        leave_folds_to(HookedQuantizer)
+
+    def mark_excluded(self, model: Any) -> None:
+        """Marks the nodes that the user's settings keep in float, as Arm does before its own passes."""
+        if hasattr(self.quantizer, "_set_disallow_tfa_for_nodes"):
+            self.quantizer._set_disallow_tfa_for_nodes(model)
+            return
+        excluded = dict.fromkeys(model.graph.nodes, True)
+        for each in reversed(self.quantizer.quantizers):  # The first one that finds a node decides.
+            if hasattr(each, "node_finder"):
+                excluded |= dict.fromkeys(
+                    each.node_finder.find_nodes(model), each.quantization_config is None
+                )
+            elif each is not self.quantizer.shared_qspec_quantizer and self.global_config is None:
+                excluded = dict.fromkeys(excluded, False)  # A quantizer of the user's own may take any node.
+        for node, is_excluded in excluded.items():
+            if is_excluded:
+                node.meta[DISALLOW_TFA] = True
 
     def _quantize_with_submodules(self, *args: Any, **kwargs: Any) -> Any:
         worker = copy.copy(self)
         worker.stock_prepares_branches = True
         return super(HookedQuantizer, worker)._quantize_with_submodules(*args, **kwargs)
+
+
+# Some of Arm's setters return the quantizer inside, which has none of our corrections.
+for _name in dir(_Quantizer):
+    if _name.startswith(("set_", "add_", "clear_")):
+        setattr(HookedQuantizer, _name, _chainable(getattr(_Quantizer, _name)))
 
 
 class HookedRewriteConv(_RewriteConv):

@@ -6,12 +6,15 @@ are installed on first use, and each changes nothing unless its callback, which 
 thread's context or at the graph, says so.
 """
 
+import sys
 import threading
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, Protocol
 
-from arm_passes.upstream.arm import take
+from torchao.quantization.pt2e import quantize_pt2e
+
+from arm_passes.upstream.arm import missing, take
 from arm_passes.upstream.exir import duplicate_constants
 
 _lock = threading.Lock()
@@ -99,3 +102,34 @@ def install(callbacks: Callbacks) -> None:
         for name, cut in cutters.items():
             setattr(backend_api, name, settled_first(cut))
         _installed = True
+
+
+def _members(quantizer: Any) -> list[Any]:
+    """``quantizer``, and those that it is composed of."""
+    return [quantizer, *(each for part in getattr(quantizer, "quantizers", ()) for each in _members(part))]
+
+
+@cache
+def leave_folds_to(quantizer_class: type[Any]) -> None:
+    """Has ``prepare_pt2e`` set ``folds_are_due`` on such a quantizer, instead of folding batch norms.
+
+    It folds before it first calls the quantizer, so only its frame tells which quantizer it was given.
+    """
+
+    def unless_ours(fold: Callable[[Any], None]) -> Callable[[Any], None]:
+        @wraps(fold)
+        def wrapper(model: Any) -> None:
+            given = _members(sys._getframe(1).f_locals.get("quantizer"))
+            ours = [each for each in given if isinstance(each, quantizer_class)]
+            for each in ours:
+                each.folds_are_due = True
+            if not ours:
+                fold(model)
+
+        return wrapper
+
+    with _lock:
+        if not hasattr(quantize_pt2e, "_fuse_conv_bn_"):
+            raise missing("torchao whose prepare_pt2e calls _fuse_conv_bn_")
+        for name in {"_fuse_conv_bn_", "_fuse_linear_bn_"} & vars(quantize_pt2e).keys():
+            setattr(quantize_pt2e, name, unless_ours(getattr(quantize_pt2e, name)))

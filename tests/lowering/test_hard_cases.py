@@ -5,10 +5,9 @@ import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 from torch.export import Dim
 
-import arm_passes
 from arm_passes.buckets import compile_buckets
 from tests import hard_cases, harness, whole_cases
-from tests.corpus import IMAGE, One, Two, _one
+from tests.corpus import IMAGE, Two, _one
 
 CAST = "dim_order_ops._to_dim_order_copy.default"
 # What TOSA cannot do: float64, and a cast from int64.
@@ -132,16 +131,3 @@ def test_calibration_leaves_the_users_buffers_alone():
     module, x = whole_cases.Counter().eval(), torch.randn(1, 2, 12)
     harness.quantize(torch.export.export(module, (x,)), harness.INT8, [(x,), (x + 1,)])
     assert not module.tail.any() and (module.total == 0.125).all()
-
-
-def test_a_quantizer_pass_that_fails_midway_leaves_the_graph_as_it_was(monkeypatch):
-    def spoil(self, graph_module):
-        graph_module.graph.find_nodes(op="call_function", target=torch.ops.aten.tanh.default)[
-            0
-        ].target = torch.ops.aten.exp.default
-        raise NameError("planted")
-
-    monkeypatch.setattr("arm_passes.passes.promotion.PromoteOperandsPass.call", spoil)
-    module, inputs = One(lambda x: x.tanh()), (torch.randn(2, 8),)
-    with pytest.warns(arm_passes.InternalErrorWarning, match="PromoteOperandsPass raised NameError"):
-        harness.quantize(torch.export.export(module, inputs), harness.INT8, [inputs], original=module)

@@ -16,7 +16,7 @@ from executorch.exir.pass_base import PassResult
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from arm_passes.lowering.faults import is_our_bug, warn_of_bug
+from arm_passes.lowering.faults import EXPECTED, is_our_bug, warn_of_crash
 from arm_passes.lowering.marks import Lowered, is_marked, last_passes, settle_marked, take_trial_result
 from arm_passes.lowering.pipeline.observer import Observer, Step, observers
 from arm_passes.lowering.pipeline.pass_list import Pipeline, corrected_passes
@@ -34,6 +34,7 @@ from arm_passes.upstream.release import UnsupportedReleaseError
 _pipeline: ContextVar[Pipeline | None] = ContextVar("pipeline", default=None)
 _stop_at_tosa: ContextVar[bool] = ContextVar("stop_at_tosa", default=False)
 _listings: ContextVar[list[Any]] = ContextVar("listings")
+_without: ContextVar[tuple[str, ...]] = ContextVar("without", default=())
 
 
 def is_users_pass(graph_pass: Any) -> bool:
@@ -75,10 +76,11 @@ class _PassRunner:
         return PassResult(step.graph_module, step.modified)
 
     def _run_around_faults(self, graph_module: GraphModule) -> PassResult | None:
-        """Before partitioning, a pass leaves alone each operator that it fails on, or else the whole graph.
+        """Before partitioning, a pass leaves alone each operator that it declines or that stock crashes on.
 
         It starts again from a copy, since it may have been halfway through an edit. If the backend cannot
-        lower that operator either, the partitioner says so.
+        lower that operator either, the partitioner says so. A bug of ours is raised, and so is an error that
+        no single operator explains: skipping the pass would lose its corrections.
         """
         if not self.correcting or _pipeline.get() is Pipeline.BACKEND or is_users_pass(self.graph_pass):
             self.checkpoint.clear()
@@ -94,13 +96,15 @@ class _PassRunner:
                 raise
             except Exception as error:
                 if is_our_bug(error, self.graph_pass):
-                    warn_of_bug(error, self.__name__)
+                    raise
                 names = {node: name for name, node in named_nodes(graph_module)}
                 suspects = (names.get(each) for each in nodes_at_fault(error) if not is_size_node(each))
                 culprit, graph_module = next(filter(None, suspects), None), retrace.copy_of(before)
                 nodes = dict(named_nodes(graph_module))
                 if culprit in hidden or culprit not in nodes or not retrace.hide(nodes[culprit]):
-                    return PassResult(graph_module, True)
+                    raise
+                if not isinstance(error, EXPECTED):
+                    warn_of_crash(error, self.__name__, nodes[culprit])
                 for name in hidden:
                     retrace.hide(nodes[name])
                 hidden.add(culprit)
@@ -178,6 +182,7 @@ class _Callbacks:
         dynamic = has_dynamic_shapes(graph_module.graph)
         if pipeline is not None:
             passes = corrected_passes(passes, pipeline, dynamic)
+            passes = [each for each in passes if _name_of(each) not in _without.get()]
             passes += [each() for each in last_passes(program)] if pipeline is Pipeline.BACKEND else []
             _listings.get().append(pipeline)
         return _runners(passes, program, dynamic)
@@ -211,17 +216,20 @@ def install() -> None:
 
 
 @contextmanager
-def correcting(pipeline: Pipeline, graph_module: GraphModule) -> Iterator[None]:
-    """On this thread, Arm's pass manager runs our version of ``pipeline``."""
+def correcting(
+    pipeline: Pipeline, graph_module: GraphModule, without: tuple[str, ...] = ()
+) -> Iterator[None]:
+    """On this thread, Arm's pass manager runs our version of ``pipeline``, less the passes ``without``."""
     install()
     listings: list[Any] = []
-    tokens = _pipeline.set(pipeline), _listings.set(listings)
+    tokens = _pipeline.set(pipeline), _listings.set(listings), _without.set(without)
     try:
         with no_new_guards(shape_env_of(graph_module)), retrace.reusing_fake_results():
             yield
     finally:
         _pipeline.reset(tokens[0])
         _listings.reset(tokens[1])
+        _without.reset(tokens[2])
     if not listings and pipeline is not Pipeline.PRE_DECOMPOSITION:
         raise missing(f"pass manager through which its {pipeline.value} passes can be swapped")
 

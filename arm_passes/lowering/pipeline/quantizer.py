@@ -12,6 +12,9 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches
 from arm_passes.lowering.pipeline.pass_list import PREPARATION, Pipeline
+from arm_passes.passes.fold_into_layers import FoldIntoLayersPass
+from arm_passes.passes.infinities import holders_of_infinity
+from arm_passes.passes.mask_fills import SeparateMaskFillsPass
 from arm_passes.passes.mean import scales_by_size
 from arm_passes.passes.rewrite import aten
 from arm_passes.passes.unquantizable import is_wide, unquantizable
@@ -24,6 +27,8 @@ from arm_passes.upstream.arm import ANNOTATION_INFO
 from arm_passes.upstream.hooks import HookedQuantizer
 from arm_passes.upstream.retrace import with_generated_code
 from arm_passes.upstream.torch_private import INPUT_CHECK
+
+_OUTDATED = ("FoldScalarMulIntoConvPass",)  # Stock passes whose work one of ours has done.
 
 
 def _unknown(*args: Any, **kwargs: Any) -> None:
@@ -39,7 +44,7 @@ def _adaptive_maximum_of(node: Node) -> Node | None:
 @contextmanager
 def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
     """Hides from Arm's annotators what must stay float, and size nodes, which they would take for tensors."""
-    saved, in_float = [], unquantizable(model, infinities_replaced=True)
+    saved, in_float = [], unquantizable(model)
     for node in (node for module in graph_modules(model) for node in module.graph.nodes):
         if node.op != "call_function":
             continue
@@ -92,8 +97,12 @@ class _Corrected(HookedQuantizer):
         _remove_checks(model)
         if shape_env := shape_env_of(model):
             declare_ranges(shape_env, dict(getattr(model, "range_constraints", {})))
-        with driver.correcting(Pipeline.ANNOTATION, model):
-            model = driver.run_passes(PREPARATION, model)
+        folds, self.folds_are_due = (FoldIntoLayersPass,) if self.folds_are_due else (), False
+        with driver.correcting(Pipeline.ANNOTATION, model, without=_OUTDATED):
+            model = driver.run_passes(PREPARATION[:1], model)
+            for module in graph_modules(model):
+                self.mark_excluded(module)
+            model = driver.run_passes((*folds, *PREPARATION[1:], SeparateMaskFillsPass), model)
             # A size query on an intermediate tensor would break the patterns that Arm looks for.
             for module in graph_modules(model):
                 if reroot_sizes(module.graph):
@@ -104,8 +113,9 @@ class _Corrected(HookedQuantizer):
         with _as_arm_may_see_it(model):
             annotated = super().annotate(model)
         if annotation := model.graph.output_node().meta.get(Q_ANNOTATION_KEY):  # Arm's covers any output.
+            infinite = holders_of_infinity(model)
             annotation.input_qspec_map = {
-                k: v for k, v in annotation.input_qspec_map.items() if not is_wide(k)
+                k: v for k, v in annotation.input_qspec_map.items() if not is_wide(k) and k not in infinite
             }
         return annotated
 
