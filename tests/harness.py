@@ -35,19 +35,22 @@ class NotExportable(Exception):
     """torch itself cannot export the case with its dynamic shapes."""
 
 
-def export(case, module, static=False):
-    inputs = case.inputs(case.example_sizes())
-    if static:
-        return torch.export.export(module, inputs)
+def _export_float(case, module):
+    """The program and its ``dynamic_shapes``, which are ``Dim.DYNAMIC`` if torch refuses the named ones."""
     try:
-        return torch.export.export(module, inputs, dynamic_shapes=case.dynamic_shapes())
+        return export(case, module, shapes=case.dynamic_shapes()), case.dynamic_shapes()
     except UserError:
         # With named dimensions torch refuses each guard that it cannot prove, true ones too.
         shapes = tuple(
             {axis: torch.export.Dim.DYNAMIC(min=dim.min, max=dim.max) for axis, dim in dims.items()}
             for dims in case.dynamic_shapes()
         )
-        return torch.export.export(module, inputs, dynamic_shapes=shapes)
+        return export(case, module, shapes=shapes), shapes
+
+
+def export(case, module, static=False, shapes=None):
+    shapes = None if static else shapes or case.dynamic_shapes()
+    return torch.export.export(module, case.inputs(case.example_sizes()), dynamic_shapes=shapes)
 
 
 def accepts(program, inputs):
@@ -66,7 +69,7 @@ def quantize(program, target, samples, classes=arm_passes, original=None, least_
     original = copy.deepcopy(original or program.module(check_guards=False))
     quantizer = classes.TOSAQuantizer(TosaCompileSpec(target))
     quantizer.set_global(stock_quantizer.get_symmetric_quantization_config())
-    prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
+    prepared = prepare_pt2e(program.module(check_guards=classes is not STOCK), quantizer)
     expected = references.run_in_turn(original, samples)
     references.assert_prepared(prepared, samples, expected)
     converted = convert_pt2e(prepared)
@@ -86,7 +89,7 @@ def prepare(case, target, classes=arm_passes, static=False, narrowed=False, leas
     module = case.build().eval()
     sizes = [case.example_sizes()] if static else case.trial_sizes()
     try:
-        program = export(case, module, static)
+        program, shapes = (export(case, module, static), None) if static else _export_float(case, module)
     except Exception as error:
         raise NotExportable from error
     left_out = [each for each in sizes if not accepts(program, case.inputs(each))]
@@ -94,7 +97,7 @@ def prepare(case, target, classes=arm_passes, static=False, narrowed=False, leas
     sizes = [each for each in sizes if each not in left_out]
     if "INT" in target:
         module = quantize(program, target, [case.inputs(each) for each in sizes], classes, module, least_sqnr)
-        program = export(case, module, static)
+        program = export(case, module, static, shapes)  # In the same way as the float model.
         assert all(accepts(program, case.inputs(each)) for each in sizes), "quantizing narrowed the range"
     return program, module, sizes
 
