@@ -128,7 +128,7 @@ def at_each_size(quick, slow):
 
 
 @at_each_size(SAMPLES[:1], SAMPLES[1:] + DELEGATED)
-def test_masks_are_delegated(executor, quick_observers, case, static):
+def test_masks_are_delegated(executor, case, static):
     least_sqnr = (
         None if case.name in ("low_scores", "joined", "table") else harness.LEAST_SQNR
     )  # Steps of 1.2.
