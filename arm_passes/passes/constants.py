@@ -31,13 +31,16 @@ def constant_data(program: ExportedProgram, node: Node, *, mutable_too: bool = F
     return program.state_dict.get(spec.target, program.constants.get(spec.target))
 
 
-def add_constant(program: ExportedProgram, name: str, compute: Callable[[], torch.Tensor]) -> Node:
+def add_constant(
+    program: ExportedProgram,
+    name: str,
+    compute: Callable[[], torch.Tensor],
+    kind: InputKind = InputKind.BUFFER,
+) -> Node:
     """A new constant input. ``compute`` runs on real tensors."""
     graph = program.graph
     # Given a name that is taken, ExecuTorch would hand back that other constant.
     taken = {node.name for node in graph.nodes} | set(program.state_dict)
     name = next(each for n in itertools.count() if (each := f"b_{name}_constant_{n}") not in taken)
     with real_tensors(), graph.inserting_before(next(iter(graph.nodes))):
-        return create_constant_placeholder(
-            program, graph, name, InputKind.BUFFER, compute().contiguous(), True
-        )
+        return create_constant_placeholder(program, graph, name, kind, compute().contiguous(), True)

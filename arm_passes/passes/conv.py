@@ -3,7 +3,8 @@
 
 Stock derives the trailing padding from a remainder, which is wrong once the input has been cropped or
 falls short of the last window, and leaves sizes raw in the views around a 1-D convolution. Weights, bias
-and rescaling are stock's. ``InsertDynamicPaddingPass`` takes a varying padding out of the operator.
+and rescaling are stock's, except that a 16-bit result always saturates. ``InsertDynamicPaddingPass`` takes a
+varying padding out of the operator.
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ from arm_passes.passes.windows import Window
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import Size, shape_env_of
+from arm_passes.upstream.arm import SaturatingConv
 from arm_passes.upstream.hooks import HookedRewriteConv
 from arm_passes.upstream.retrace import sizes_as_nodes
 
@@ -22,7 +24,7 @@ def _trailing_padding(size: Size, *window: Any) -> Size:
     return Window(*window).trailing_padding(size)
 
 
-class RewriteConvPass(HookedRewriteConv):
+class RewriteConvPass(SaturatingConv, HookedRewriteConv):
     """Turns ``convolution`` into the TOSA convolutions."""
 
     def call(self, graph_module: GraphModule) -> Any:

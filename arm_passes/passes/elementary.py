@@ -13,8 +13,15 @@ from typing import Any
 from torch.fx import Node
 
 from arm_passes.passes.formula import Term, polynomial, term_of, where
-from arm_passes.passes.rewrite import Builder, Rewrite, is_float, is_quantized, operands, shape_of
-from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.passes.rewrite import (
+    Builder,
+    Rewrite,
+    first_input,
+    input_qparams,
+    is_float,
+    is_quantized,
+    operands,
+)
 from arm_passes.upstream.arm import edge
 
 
@@ -93,13 +100,8 @@ def _logit(x: Term, eps: float | None) -> Term | None:
     return where(x < eps, eps, where(x > 1 - eps, 1 - eps, x)).call("logit") if eps and eps > 0.5 else None
 
 
-def _root(x: Term, exponent: float = 0.5) -> Term | None:
-    """``POW`` is unpredictable for a negative or infinite base, even where a ``where`` drops the result.
-
-    A static graph keeps stock's bytes.
-    """
-    if not is_dynamic(shape_of(x.node)):
-        return None
+def _root(x: Term, exponent: float = 0.5) -> Term:
+    """``POW`` is unpredictable for a negative or infinite base, even where a ``where`` drops the result."""
     is_plain = where(x * 0.5 < x, x, 0) > 0  # Positive and finite.
     ends = x.call("rsqrt")  # NaN below 0, infinity at 0, and 0 at infinity
     return where(
@@ -122,7 +124,6 @@ _FORMULAS: dict[Any, Callable[..., Term | None]] = {
     edge.atan.default: _atan,
     edge.cosh.default: _cosh,
     edge.sinh.default: _sinh,
-    edge.sqrt.default: _root,
     edge.expm1.default: _expm1,
     edge.log1p.default: _log1p,
     edge.logit.default: _logit,
@@ -144,3 +145,14 @@ class DecomposeElementaryPass(Rewrite):
         )
         result = _FORMULAS[node.target](*values)
         return result and result.node  # type: ignore[return-value]
+
+
+class GuardSquareRootsPass(Rewrite):
+    """Runs late, so that it also sees the roots in other formulas, such as stock's for ``acosh``."""
+
+    targets = (edge.sqrt.default,)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        if input_qparams(node) or not is_float(node):
+            return None
+        return _root(term_of(build, first_input(node))).node

@@ -12,6 +12,7 @@ import torch
 from torch.fx import Node, map_arg
 from torch.fx.node import map_aggregate
 
+from arm_passes.passes.constants import constant_data
 from arm_passes.passes.rewrite import (
     Builder,
     Respelling,
@@ -21,11 +22,12 @@ from arm_passes.passes.rewrite import (
     is_tensor,
     operands,
     operator_of,
+    shape_of,
 )
 from arm_passes.passes.value_ranges import CASTS
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.upstream.arm import edge
-from arm_passes.upstream.torch_private import pytree, schema_of
+from arm_passes.upstream.torch_private import pytree, real_tensors, schema_of
 
 _HALVES = (torch.float16, torch.bfloat16)
 
@@ -65,6 +67,35 @@ class AccumulateInFloat32Pass(Rewrite):
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         return _in_float32(node, build, lambda x: build.cast(x, torch.float32))
+
+
+class KeepScalarsWidePass(Rewrite):
+    """Widens an fp16 product or quotient by a scalar that may not fit fp16, such as ``x / (h * w)``.
+
+    torch applies the scalar in float32, but exir casts it to the tensor's dtype. That is wrong on the CPU
+    too, so this runs on the whole edge program.
+    """
+
+    targets = (edge.mul.Tensor, edge.div.Tensor, edge.div.Tensor_mode, edge.floor_divide.default)
+
+    def _fits(self, scalar: Node) -> bool:
+        if (data := constant_data(self.exported_program, scalar)) is None:
+            return False
+        with real_tensors():
+            return torch.finfo(torch.float16).tiny <= abs(float(data)) <= torch.finfo(torch.float16).max
+
+    def applies_to(self, node: Node) -> bool:
+        if node.target not in self.targets or dtype_of(node) != torch.float16:
+            return False
+        other: Any = node.args[1]
+        is_cast = is_tensor(other) and operator_of(other) in CASTS
+        return is_cast and not shape_of(other) and not self._fits(first_input(other))
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        scalar = node.args[1]
+        return _in_float32(
+            node, build, lambda x: build.cast(first_input(x) if x is scalar else x, torch.float32)
+        )
 
 
 class ComputeInFloat32Pass(Respelling):

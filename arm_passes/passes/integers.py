@@ -2,7 +2,6 @@
 -> the same operator in float32, on the value itself if it is proved to fit 24 bits, or else on its two halves
 
 Stock leaves comparisons and selections on the CPU, and emits reshapes that a strict validator refuses.
-A static graph that has nothing but those stays as stock has it.
 """
 
 from typing import Any
@@ -27,14 +26,14 @@ from arm_passes.passes.rewrite import (
     shape_of,
 )
 from arm_passes.passes.value_ranges import CASTS, COMPARISONS, MOVES, ValueRanges
-from arm_passes.symbolic.canonical import has_dynamic_shapes
+from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import CAST, current_spec, edge
 
 _EXACT, _HALF = 2**24, 2**16
 _MOVING = MOVES | {"cat"}
 _LINEAR = _MOVING | {"constant_pad_nd", "index_select", "neg", "where"}  # Each half can go its own way.
 _SMALL_ONLY = {"abs", "amax", "amin", "clamp", "sum"}
-_STOCK_EMITS = (_MOVING | CASTS) - {"slice_copy", "select_copy"}
+_INDEXED_AXIS = {"index_select": None, "embedding": 0, "GATHER": 1, "SCATTER": 1}
 _CHOICES = {"maximum": "gt", "minimum": "lt"}
 
 
@@ -42,10 +41,12 @@ def _is_int32(value: Any) -> bool:
     return is_tensor(value) and dtype_of(value) == torch.int32
 
 
-def _is_index(node: Node, user: Node) -> bool:
-    if operator_of(user) in ("index_select", "embedding", "GATHER", "SCATTER"):
-        return node is not user.args[0]
-    return operator_of(user) in _MOVING and all(_is_index(user, each) for each in user.users)
+def _is_small_index(node: Node, user: Node) -> bool:
+    """Whether ``user`` takes ``node`` only for positions on an axis whose length fits 24 bits."""
+    if (name := operator_of(user)) in _INDEXED_AXIS:
+        axis = operands(user).get("dim", _INDEXED_AXIS[name])
+        return node is not user.args[0] and bounds((shape_of(first_input(user)) or [1])[axis])[1] <= _EXACT
+    return name in _MOVING and all(_is_small_index(user, each) for each in user.users)
 
 
 class IntegersInFloatPass(Rewrite):
@@ -88,9 +89,8 @@ class IntegersInFloatPass(Rewrite):
 
     def call(self, graph_module: GraphModule) -> PassResult:
         nodes = list(graph_module.graph.nodes)
-        found = {operator_of(node) for node in nodes if node.op == "call_function" and self.applies_to(node)}
-        is_as_stock = not has_dynamic_shapes(graph_module.graph) and found <= _STOCK_EMITS
-        if current_spec().support_integer() or not found or is_as_stock:
+        found = any(node.op == "call_function" and self.applies_to(node) for node in nodes)
+        if current_spec().support_integer() or not found:
             return PassResult(graph_module, False)
         self._ranges = ValueRanges(nodes, lambda node: constant_data(self.exported_program, node))
         self._parts: dict[Node, tuple[Node, Node | None]] = {}
@@ -140,9 +140,18 @@ class IntegersInFloatPass(Rewrite):
         )
         return (high - other_high) * _HALF + (low - other_low)  # type: ignore[operator]
 
+    def _padded_with_large_value(self, build: Builder, x: Node, amounts: Any, value: int) -> Node:
+        low, high = self._split(build, x)
+        high, sign = high or (Term(build, low) * 0).node, -1 if value < 0 else 1
+        high_value, low_value = (sign * each for each in divmod(abs(value), _HALF))
+        pad = edge.constant_pad_nd.default
+        return self._joined(build, build(pad, low, amounts, low_value), build(pad, high, amounts, high_value))
+
     def _on_halves(self, build: Builder, target: Any, args: Any, is_small: bool) -> Node:
         data: list[Node] = []
         map_arg(args[:1] if target == edge.index_select.default else args, data.append)
+        if target == edge.constant_pad_nd.default and not self._is_small((*args, 0)[2]):
+            return self._padded_with_large_value(build, *args)
         parts = {each: self._split(build, each, is_small) for each in data if _is_int32(each)}
         low = build(target, *map_arg(args, lambda each: parts[each][0] if each in parts else each))
         if not any(high for _, high in parts.values()):
@@ -169,7 +178,7 @@ class IntegersInFloatPass(Rewrite):
                 )
             changed = {"dtype": torch.float32} if name == "sum" else {}
             return self._joined(build, build.again(node, self=self._split(build, x)[0], **changed), None)
-        is_index = name in _MOVING and all(_is_index(node, each) for each in node.users)
+        is_index = name in _MOVING and all(_is_small_index(node, each) for each in node.users)
         if name in ("clone", "_clone_dim_order", "alias_copy", "detach_copy"):
             return None
         return self._on_halves(build, node.target, node.args, is_index)

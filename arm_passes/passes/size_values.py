@@ -28,7 +28,7 @@ from arm_passes.passes.value_ranges import COMPARISONS
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.fractions import as_fraction
-from arm_passes.symbolic.ranges import bounds, tabulate
+from arm_passes.symbolic.ranges import Size, bounds, tabulate
 from arm_passes.upstream.arm import CAST, QUANTIZE, current_spec, edge, tosa
 
 TENSOR_FORMS = {
@@ -47,9 +47,23 @@ ARITHMETIC = {
     operator.mul: edge.mul.Tensor,
     operator.truediv: edge.div.Tensor,
 }
+_EXACT_IN_FLOAT = (
+    2**24
+)  # Past this, adding 1 no longer changes a float32, so a size is counted in two digits.
+_DIGIT = 2**12
 
 
 def _count(build: Builder, size: torch.SymInt, dtype: torch.dtype) -> Node:
+    counted = dtype if current_spec().support_integer() else torch.float32  # The profile's REDUCE_SUM.
+    if counted != torch.float32 or bounds(size)[1] < _EXACT_IN_FLOAT:
+        return build.cast(_sum_of_ones(build, size, counted), dtype)
+    high, low = (
+        build.cast(_sum_of_ones(build, each, counted), dtype) for each in (size // _DIGIT, size % _DIGIT)
+    )
+    return build(edge.add.Tensor, build(edge.mul.Tensor, high, build.constant(_DIGIT, dtype)), low)
+
+
+def _sum_of_ones(build: Builder, size: Size, dtype: torch.dtype) -> Node:
     shift = 1 - min(bounds(size)[0], 1)  # A tensor cannot be empty.
     ones = build(edge.repeat.default, build.constant(1, dtype), [size + shift])
     total = build(edge.sum.dim_IntList, ones, [0], True, dtype=dtype)
@@ -75,11 +89,9 @@ def _evaluate(build: Builder, size: Any, dtype: torch.dtype) -> Node:
 def size_tensor(build: Builder, size: Any, dtype: torch.dtype, rank: int = 1) -> Node:
     """A tensor of one element that holds ``size``."""
     dtype = torch.int32 if dtype == torch.int64 else dtype
-    exact = (
-        not dtype.is_floating_point
-        and current_spec().support_integer()
-        and not isinstance(size, torch.SymFloat)
-    )
+    exact = not dtype.is_floating_point and not isinstance(size, torch.SymFloat)
+    if exact and isinstance(size, int):
+        return build.constant(size, dtype, rank)
     with build.source.graph.inserting_before(build.source):
         (node,) = materialize_symints(build.source.graph, [size])
     value = _evaluate(build, node, torch.int32 if exact else torch.float32)

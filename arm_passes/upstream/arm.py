@@ -69,8 +69,16 @@ _ops = take("exir.dialects._ops", "ops")
 edge = _ops.edge.aten
 tosa = _ops.backend.tosa
 CAST = _ops.edge.dim_order_ops._to_dim_order_copy.default
+BATCH_NORM = edge._native_batch_norm_legit_no_training.default
 QUANTIZE = _ops.edge.quantized_decomposed.quantize_per_tensor.default
 DEQUANTIZE = _ops.edge.quantized_decomposed.dequantize_per_tensor.default
+
+
+class SaturatingConv(stock_pass("RewriteConvPass")):  # type: ignore[misc]
+    """From 1.5 on, Arm's ``RewriteConvPass`` hands a 16-bit result to an addition without clipping it."""
+
+    def _insert_a16w8_output_branches(self, *args: Any, **kwargs: Any) -> None:
+        """Leaves each reader with the clipped result."""
 
 
 def aten_op(target: Any) -> Any:

@@ -85,6 +85,15 @@ def drop_unused_constants(program: ExportedProgram) -> None:
     program.graph_module.recompile()
 
 
+def keep_initial_state(program: ExportedProgram) -> None:
+    """Has ``to_executorch()`` store the initial value of each buffer that ``program`` updates."""
+    signature = program.graph_signature
+    buffers, updated = signature.inputs_to_buffers, set(signature.buffers_to_mutate.values())
+    for node in program.graph.find_nodes(op="placeholder"):
+        if buffers.get(node.name) in updated:
+            node.meta["et_init_buffer"] = True
+
+
 def to_edge_for(partitioner: Any, program: ExportedProgram, config: Any) -> ExportedProgram:
     """The first half of ``to_edge_transform_and_lower``: what it would go on to partition."""
     decompose = take("exir.program._program", "_gen_edge_manager_for_partitioners")

@@ -54,15 +54,9 @@ class Stray:
 
 
 class InStep:
-    """A hook for the interpreter of a quantized graph, given the ``inner`` tensors of its TOSA.
-
-    Arm's static pipeline keeps chains of additions in int32. With ``fused``, a tensor that the TOSA lacks is
-    neither rounded nor clipped here either; and a tensor that already has its match is the last resort,
-    since a tiny one can match by chance.
-    """
+    """A hook for the interpreter of a quantized graph, given the ``inner`` tensors of its TOSA."""
 
     def __init__(self, inner: Iterable[torch.Tensor], fused: bool = False) -> None:
-        self._fused = fused
         self._candidates: dict[Any, list[_Candidate]] = defaultdict(list)
         for each in inner:
             if each.dtype in (torch.int8, torch.uint8, torch.int16) and each.numel():
@@ -103,7 +97,7 @@ class InStep:
             found += [(int(distance.sum()), ranked, each)] * bool(distance.max() <= 1)
         if not found:
             return None
-        _, values, candidate = min(found, key=lambda each: (self._fused and each[2].is_claimed, each[0]))
+        _, values, candidate = min(found, key=lambda each: each[0])
         for each in near:
             each.is_claimed |= torch.equal(each.values, candidate.values)
         return torch.empty_like(expected).copy_(values.reshape(expected.shape))
@@ -126,8 +120,6 @@ class InStep:
             self._varying.add(node)
         if not self._adrift.isdisjoint(sources):
             self._adrift.add(node)
-        if is_dequantize(node) and args[0].is_floating_point():
-            return (args[0] - args[2]) * args[1]
         expected = compute()
         if not (is_quantize(node) and "per_tensor" in operator_name(node) and expected.numel()):
             return expected
@@ -143,8 +135,6 @@ class InStep:
         if not _computes(operator):
             return expected
         self._absent += [(operator, expected)] * was_in_step
-        if self._fused and all(map(is_dequantize, node.users)):
-            return exact
         self._adrift.add(node)
         return expected
 

@@ -81,6 +81,7 @@ class _Corrected(HookedPartitioner):
 
     def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         driver.install()
+        exir.keep_initial_state(exported_program)
         plan = Plan(self, exported_program, self._why_no_dynamic(exported_program))
         worker = copy.copy(self)
         worker.plan, worker.additional_checks = plan, None  # The plan runs them, on the real nodes.

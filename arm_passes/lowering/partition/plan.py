@@ -23,6 +23,7 @@ from arm_passes.lowering.partition.trial import Failure, failure_of, try_partiti
 from arm_passes.lowering.partition.twin import static_twin
 from arm_passes.lowering.provenance import named_nodes
 from arm_passes.lowering.records import CpuOperator
+from arm_passes.passes.half_precision import KeepScalarsWidePass
 from arm_passes.passes.int64 import NarrowInt64Pass
 from arm_passes.passes.rewrite import tracing
 from arm_passes.symbolic import NoProducerError
@@ -96,9 +97,13 @@ class Plan:
         self.reasons: dict[Node, str] = {}
         self.tags: dict[str, Any] = {}
         self.results = TrialResults(last_passes=partitioner.last_passes)
-        self.ruled_out = _constants_for_dynamic_nodes(program) if why_no_dynamic else {}
-        for module in graph_modules(program.graph_module):
-            self.ruled_out |= mistraced_nodes(module.graph)
+        self.ruled_out = self._never_delegated()
+
+    def _never_delegated(self) -> dict[Node, str]:
+        reasons = _constants_for_dynamic_nodes(self.program) if self.why_no_dynamic else {}
+        for module in graph_modules(self.program.graph_module):
+            reasons |= mistraced_nodes(module.graph)
+        return reasons
 
     def why_declined(self, node: Node) -> str | None:
         """Our reason to keep ``node`` on the CPU, if we have one."""
@@ -208,6 +213,16 @@ class Plan:
         root.recompile()
         return changed
 
+    def _widen_scalars(self) -> bool:
+        widening = KeepScalarsWidePass()
+        widening.exported_program = self.program
+        root = self.program.graph_module
+        if not widening.call(root).modified:
+            return False
+        exir.set_graph_module(self.program, root)  # An output may have a new name.
+        self.ruled_out |= self._never_delegated()
+        return True
+
     def _narrow_integers(self) -> bool:
         """Computes in int32 what int64 alone keeps on the CPU, and tells whether the graph changed."""
         root = self.program.graph_module
@@ -238,7 +253,8 @@ class Plan:
         for tag in self.tags:
             del tags[tag]
         is_compiled = self.delegation.backend_id != "TOSABackend"
-        if self._settle_fixed_sizes() | (is_compiled and detach_fills(program)) | self._narrow_integers():
+        changed = self._settle_fixed_sizes() | self._widen_scalars()
+        if changed | (is_compiled and detach_fills(program)) | self._narrow_integers():
             tag_again()
         while self.tags:
             late = dict(late_reasons(self.program, self.tags, self.spec))

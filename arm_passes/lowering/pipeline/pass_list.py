@@ -10,10 +10,11 @@ from arm_passes.passes.aliases import RespellAliasesPass
 from arm_passes.passes.arange import DecomposeDynamicArangePass
 from arm_passes.passes.attention import DecomposeMaskedAttentionPass
 from arm_passes.passes.avg_pool import RewriteDynamicAvgPoolPass
+from arm_passes.passes.batch_norm import DecomposeBatchNormPass
 from arm_passes.passes.channels_last import NormalizeDelegateIOLayoutPass
 from arm_passes.passes.composites import RespellCompositesPass
 from arm_passes.passes.cumsum import DecomposeDynamicCumsumPass
-from arm_passes.passes.elementary import DecomposeElementaryPass
+from arm_passes.passes.elementary import DecomposeElementaryPass, GuardSquareRootsPass
 from arm_passes.passes.exact_slice import ClampSliceBoundsPass
 from arm_passes.passes.exact_tables import ExactTablesPass
 from arm_passes.passes.gather import DecomposeDynamicIndexPass, DecomposeGatherPass, WrapNegativeIndicesPass
@@ -23,9 +24,11 @@ from arm_passes.passes.int64 import NarrowInt64Pass
 from arm_passes.passes.integers import IntegersInFloatPass, LateIntegersInFloatPass
 from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, UseScalarOverloadsPass
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
+from arm_passes.passes.long_pads import SplitLongPadsPass
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.mean import DecomposeDynamicMeanPass
 from arm_passes.passes.moved_scales import RescaleAfterMovesPass
+from arm_passes.passes.own_weights import OwnWeightsPass
 from arm_passes.passes.pad import RewriteDynamicPadPass
 from arm_passes.passes.promotion import CastBeforeSumPass, CompareIntegersPass, PromoteOperandsPass
 from arm_passes.passes.quantized_activation import FuseQuantizedActivationPass
@@ -91,6 +94,7 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
     Pipeline.ANNOTATION: {
         "RemoveGraphAssertsPass": (KeepUnquantizablePass,),
         "DecomposeEmbeddingPass": (NarrowInt64Pass,),
+        "FoldScalarMulIntoConvPass": (OwnWeightsPass,),
         "DecomposeScaledDotProductAttentionPass": (DecomposeMaskedAttentionPass,),
         "ScalarsToAttributePass": (KeepRankZeroPass,),
     },
@@ -116,6 +120,9 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
             RescaleAfterMovesPass,
         ),
         "DecomposeMeanDimPass": (LowerQuantizedScalingPass,),
+        "FuseBatchNorm2dPass": (DecomposeBatchNormPass,),
+        "DecomposeSqrtPass": (GuardSquareRootsPass,),
+        "FoldScalarMulIntoConvPass": (OwnWeightsPass,),
         "RewriteConvPass": (SplitLongSumsPass,),
         FIRST_VIEW_OR_PAD_PASS: (SplitLongSumsPass, LateIntegersInFloatPass),
     },
@@ -144,6 +151,8 @@ DROPPED = {
         "ConvertInt64OutputOpsToInt32Pass",
         "InsertInt32CastsAfterInt64PlaceholdersPass",
     },
+    # It drops the saturation between two int8 operators, and so departs from the quantized model.
+    Pipeline.BACKEND: {"FuseConsecutiveRescalesPass"},
 }
 DROPPED_IF_DYNAMIC = {
     Pipeline.ANNOTATION: {
@@ -156,8 +165,6 @@ DROPPED_IF_DYNAMIC = {
         "DecomposeStridedSliceCopyPass",
         "RewriteAvgPool2dPass",
         "RewriteHighRankSingletonPermutePass",  # It branches on sizes, to spare vela a high rank.
-        # It drops the saturation between two int8 operators, and so departs from the quantized model.
-        "FuseConsecutiveRescalesPass",
         # These take size nodes for tensors. OptimizeLayoutPass does their work.
         "CanonicalizeViewCopyPermutePass",
         "FuseIdenticalInputTransformsPass",
@@ -208,7 +215,7 @@ def corrected_passes(stock: list[Any], pipeline: Pipeline, dynamic: bool) -> lis
     if added:
         raise missing(f"{' or '.join(added)} in its {pipeline.value} pipeline")
     if dynamic and pipeline is Pipeline.BACKEND:
-        corrected.append(LowerSizesToShapesPass())
+        corrected += [SplitLongPadsPass(), LowerSizesToShapesPass()]
     return corrected
 
 

@@ -1,0 +1,29 @@
+"""Integers past 2 ** 24 in the float profile, which computes with them in float32."""
+
+import pytest
+import torch
+
+from tests import harness
+from tests.corpus import One, Two
+
+
+def assert_exact(executor, module, inputs, shapes=None):
+    lowering = harness.lower(torch.export.export(module, inputs, dynamic_shapes=shapes), harness.FLOAT)
+    assert lowering.cpu_targets == []
+    torch.testing.assert_close(executor.run(lowering.program, inputs), list(module(*inputs)), rtol=0, atol=0)
+
+
+def test_a_large_size_and_a_large_padding_value(executor):
+    module = One(
+        lambda x: (x + (x.shape[0] * x.shape[1] * 2**20 + 1), torch.constant_pad_nd(x, (1, 1), -(2**30) - 1))
+    )
+    shapes = ({0: torch.export.Dim("h", max=20), 1: torch.export.Dim("w", max=20)},)
+    assert_exact(executor, module, (torch.arange(35).int().view(5, 7),), shapes)
+
+
+@pytest.mark.slow
+def test_a_large_index(executor):
+    module = Two(lambda x, rows: (x.index_select(0, rows.flatten()),))
+    rows = torch.tensor([[1, 2**24 + 1], [2**24 + 3, 2**24 - 1]]).int()
+    shapes = None, {0: torch.export.Dim("n", max=9)}
+    assert_exact(executor, module, (torch.randn(2**24 + 4), rows), shapes)
