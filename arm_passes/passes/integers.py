@@ -1,7 +1,7 @@
 """An int32 operator that the float profile lacks: all but ``add``, ``sub``, ``mul`` and ``INTDIV``
 -> the same operator in float32, on the value itself if it is proved to fit 24 bits, or else on its two halves
 
-Stock leaves comparisons and selections on the CPU, and emits reshapes that a strict validator refuses.
+Stock leaves comparisons and selections on the CPU, and moves int32 values as float32, which rounds them.
 """
 
 from typing import Any
@@ -27,10 +27,10 @@ from arm_passes.passes.rewrite import (
 )
 from arm_passes.passes.value_ranges import CASTS, COMPARISONS, MOVES, ValueRanges
 from arm_passes.symbolic.ranges import bounds
-from arm_passes.upstream.arm import CAST, current_spec, edge
+from arm_passes.upstream.arm import CAST, ExactLayoutCasts, current_spec, edge
 
 _EXACT, _HALF = 2**24, 2**16
-_MOVING = MOVES | {"cat"}
+_MOVING = MOVES | {"cat", "CONCAT", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE"}
 _LINEAR = _MOVING | {"constant_pad_nd", "index_select", "neg", "where"}  # Each half can go its own way.
 _SMALL_ONLY = {"abs", "amax", "amin", "clamp", "sum"}
 _INDEXED_AXIS = {"index_select": None, "embedding": 0, "GATHER": 1, "SCATTER": 1}
@@ -147,18 +147,20 @@ class IntegersInFloatPass(Rewrite):
         pad = edge.constant_pad_nd.default
         return self._joined(build, build(pad, low, amounts, low_value), build(pad, high, amounts, high_value))
 
-    def _on_halves(self, build: Builder, target: Any, args: Any, is_small: bool) -> Node:
+    def _on_halves(self, build: Builder, target: Any, args: Any, is_small: bool, **kwargs: Any) -> Node:
         data: list[Node] = []
         map_arg(args[:1] if target == edge.index_select.default else args, data.append)
         if target == edge.constant_pad_nd.default and not self._is_small((*args, 0)[2]):
             return self._padded_with_large_value(build, *args)
         parts = {each: self._split(build, each, is_small) for each in data if _is_int32(each)}
-        low = build(target, *map_arg(args, lambda each: parts[each][0] if each in parts else each))
+        low = build(target, *map_arg(args, lambda each: parts[each][0] if each in parts else each), **kwargs)
         if not any(high for _, high in parts.values()):
             return self._joined(build, low, None)
         highs = {each: high or (Term(build, part) * 0).node for each, (part, high) in parts.items()}
         args = args[:2] if target == edge.constant_pad_nd.default else args
-        return self._joined(build, low, build(target, *map_arg(args, lambda each: highs.get(each, each))))
+        return self._joined(
+            build, low, build(target, *map_arg(args, lambda each: highs.get(each, each)), **kwargs)
+        )
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         name, x = operator_of(node), first_input(node)
@@ -181,7 +183,8 @@ class IntegersInFloatPass(Rewrite):
         is_index = name in _MOVING and all(_is_small_index(node, each) for each in node.users)
         if name in ("clone", "_clone_dim_order", "alias_copy", "detach_copy"):
             return None
-        return self._on_halves(build, node.target, node.args, is_index)
+        axis = {"axis": node.kwargs["axis"]} if "axis" in node.kwargs else {}
+        return self._on_halves(build, node.target, node.args, is_index, **axis)
 
 
 def _with_booleans(node: Node, build: Builder) -> Node:
@@ -209,3 +212,17 @@ class LateIntegersInFloatPass(IntegersInFloatPass):
         storing = _StoringBuilder(node, build.fake_mode)
         storing.program = self.exported_program
         return super().rewrite(node, storing)
+
+
+class InsertDataLayoutCastsPass(LateIntegersInFloatPass, ExactLayoutCasts):
+    """Moves int32 values exactly, each time before stock would move them through one float32."""
+
+    targets = ()
+
+    def applies_to(self, node: Node) -> bool:
+        return operator_of(node) in _MOVING and _is_int32(node)
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        modified = super().call(graph_module).modified
+        result = ExactLayoutCasts.call(self, graph_module)
+        return result._replace(modified=result.modified or modified)

@@ -280,7 +280,7 @@ class Respelling(Rewrite):
 class Correction(Rewrite):
     """A ``Rewrite`` that stands before a stock pass in its bases, and leaves static graphs to that pass.
 
-    Their TOSA then stays the same, byte for byte.
+    Where stock is wrong on a static graph too, a subclass overrides ``call_stock``.
     """
 
     def call(self, graph_module: GraphModule) -> PassResult:

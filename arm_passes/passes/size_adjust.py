@@ -7,10 +7,12 @@ an axis that needs padding at some sizes, or that is never read. ``InsertDynamic
 
 from typing import Any
 
-from torch.fx import Node
+from executorch.exir.pass_base import PassResult
+from torch.fx import GraphModule, Node
 
 from arm_passes.passes.rewrite import Builder, Correction, first_input, operands, shape_of
 from arm_passes.passes.windows import check_weight, trailing_of, windows_of
+from arm_passes.symbolic.canonical import has_dynamic_shapes
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import edge, stock_pass
 
@@ -18,13 +20,25 @@ _Stock: Any = stock_pass("SizeAdjustInputPass")
 
 
 class SizeAdjustInputPass(Correction, _Stock):
-    """Cuts off the elements that no window reads."""
+    """Cuts off the elements that no window reads. In a static graph, stock does all but ``ceil_mode``."""
 
     targets = (edge.convolution.default, edge.max_pool2d.default, edge.avg_pool2d.default)
 
     @classmethod
     def check(cls, node: Node, spec: Any) -> None:
         check_weight(node)
+
+    def applies_to(self, node: Node) -> bool:
+        return node.target in self.targets and (self._is_dynamic or operands(node).get("ceil_mode", False))
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        self._is_dynamic = has_dynamic_shapes(graph_module.graph)
+        return super().call(graph_module)
+
+    def call_stock(self, graph_module: GraphModule) -> PassResult:
+        modified = self.rewrite_all(graph_module)
+        result = super().call_stock(graph_module)
+        return result._replace(modified=result.modified or modified)
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         if operands(node).get("transposed"):

@@ -1,7 +1,8 @@
 """``slice(x, dim, start, end, step)`` on a dynamic tensor
 -> ``tosa.SLICE(x, starts, sizes)``; with a step, the first column of ``x`` viewed as rows of that length
 
-Stock takes int bounds only, and branches on the size for a step.
+Stock takes int bounds only, and branches on the size for a step. With a step it also wraps a start that lies
+before the axis, as in ``x[-15::2]`` of 8 elements, where torch clamps it.
 """
 
 import math
@@ -28,6 +29,19 @@ def take(build: Builder, x: Node, axis: int, start: Size, count: Size, step: int
     # Four dimensions whatever the rank, to stay under TOSA's limit of six.
     rows = build.view(covered, [math.prod(shape[:axis]), count, step, math.prod(shape[axis + 1 :])])
     return build.view(fit(build, rows, {2: (0, 1 - step)}), [*shape[:axis], count, *shape[axis + 1 :]])
+
+
+class ClampStridedSlicePass(Rewrite):
+    """Starts a static slice at 0, if it has a step and starts before its axis."""
+
+    targets = (edge.slice_copy.Tensor,)
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        x, axis, start, _, step = operands(node).values()
+        if touches_dynamic(node) or step == 1 or (start or 0) >= -shape_of(x)[axis]:
+            return None
+        node.update_arg(2, 0)
+        return node
 
 
 class RewriteDynamicSlicePass(Rewrite):

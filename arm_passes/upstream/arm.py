@@ -4,6 +4,8 @@ import warnings
 from importlib import import_module
 from typing import Any
 
+import torch
+
 from arm_passes.upstream.release import (
     NEWEST,
     UnsupportedReleaseError,
@@ -79,6 +81,14 @@ class SaturatingConv(stock_pass("RewriteConvPass")):  # type: ignore[misc]
 
     def _insert_a16w8_output_branches(self, *args: Any, **kwargs: Any) -> None:
         """Leaves each reader with the clipped result."""
+
+
+class ExactLayoutCasts(stock_pass("InsertDataLayoutCastsPass")):  # type: ignore[misc]
+    """Arm's pass moves int16 values as fp16, which has 11 bits for them."""
+
+    _int_to_fp_map: Any = take("backends.arm._passes", "InsertDataLayoutCastsPass._int_to_fp_map") | {
+        torch.int16: torch.float32
+    }
 
 
 def aten_op(target: Any) -> Any:

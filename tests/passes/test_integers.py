@@ -21,6 +21,12 @@ def test_a_large_size_and_a_large_padding_value(executor):
     assert_exact(executor, module, (torch.arange(35).int().view(5, 7),), shapes)
 
 
+@pytest.mark.parametrize(("dtype", "large"), [(torch.int32, 2**24 + 1), (torch.int16, 2**14 + 1)])
+def test_values_that_are_only_moved(executor, dtype, large):
+    module = One(lambda x: (torch.cat([x.t(), x.view(3, 2)]),))
+    assert_exact(executor, module, (torch.arange(6).view(2, 3).to(dtype) - large,))
+
+
 @pytest.mark.slow
 def test_a_large_index(executor):
     module = Two(lambda x, rows: (x.index_select(0, rows.flatten()),))

@@ -3,29 +3,12 @@
 from dataclasses import replace
 
 import pytest
-import torch
-import torch.nn.functional as F
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 
 from arm_passes.buckets import compile_buckets
 from tests import harness
-from tests.corpus import B, Case, One
-from tests.passes.checks import FLOAT_AND_INT8, STATIC_AND_DYNAMIC, check_whole, each_case
-
-
-class Loose(Case):
-    """torch refuses a named ``Dim`` for a size that it rounds."""
-
-    def dynamic_shapes(self):
-        return tuple(
-            {axis: torch.export.Dim.DYNAMIC(min=dim.min, max=dim.max) for axis, dim in dims.items()}
-            for dims in super().dynamic_shapes()
-        )
-
-
-def resize(name, shape, ranges, **options):
-    return Loose(name, lambda: One(lambda x: F.interpolate(x, **options)), (shape,), ranges)
-
+from tests.corpus import B
+from tests.passes.checks import FLOAT_AND_INT8, STATIC_AND_DYNAMIC, check_whole, each_case, resize
 
 FIXED_IMAGE = resize("fixed_image", ("b", 2, 7, 9), B, scale_factor=1.5, mode="bilinear")
 

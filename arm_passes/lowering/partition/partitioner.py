@@ -15,6 +15,7 @@ from arm_passes.lowering.pipeline.pass_list import Pipeline
 from arm_passes.lowering.records import CpuFallbackWarning, CpuOperator
 from arm_passes.passes.attention import KeepAttentionLayoutPass, changes_layout
 from arm_passes.passes.exact_slice import ClampSliceBoundsPass, is_mistraced
+from arm_passes.passes.linear_resize import LinearResizeAsBilinearPass, may_keep_a_size
 from arm_passes.passes.rewrite import aten
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
 from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
@@ -62,6 +63,8 @@ class _Corrected(HookedPartitioner):
             slices = graph.find_nodes(op="call_function", target=aten.slice.Tensor)
             due: list[type] = [ClampSliceBoundsPass] * any(map(is_mistraced, slices))
             due += [KeepAttentionLayoutPass] * any(map(changes_layout, graph.nodes))
+            if any(map(may_keep_a_size, graph.nodes)):
+                due.append(LinearResizeAsBilinearPass)
             if due:
                 exported_program = exir.copy_sharing_weights(exported_program)
                 mended = driver.run_passes(due, exported_program.graph_module)

@@ -11,6 +11,7 @@ from arm_passes.passes.arange import DecomposeDynamicArangePass
 from arm_passes.passes.attention import DecomposeMaskedAttentionPass
 from arm_passes.passes.avg_pool import RewriteDynamicAvgPoolPass
 from arm_passes.passes.batch_norm import DecomposeBatchNormPass
+from arm_passes.passes.ceil_pool import PadCeilModePoolPass
 from arm_passes.passes.channels_last import NormalizeDelegateIOLayoutPass
 from arm_passes.passes.composites import RespellCompositesPass
 from arm_passes.passes.cumsum import DecomposeDynamicCumsumPass
@@ -21,9 +22,10 @@ from arm_passes.passes.gather import DecomposeDynamicIndexPass, DecomposeGatherP
 from arm_passes.passes.half_precision import AccumulateInFloat32Pass, ComputeInFloat32Pass
 from arm_passes.passes.infinities import ReplaceInfAndLimitValuesPass
 from arm_passes.passes.int64 import NarrowInt64Pass
-from arm_passes.passes.integers import IntegersInFloatPass, LateIntegersInFloatPass
+from arm_passes.passes.integers import InsertDataLayoutCastsPass, IntegersInFloatPass, LateIntegersInFloatPass
 from arm_passes.passes.keep_for_quantization import KeepSizeDependentOpsPass, UseScalarOverloadsPass
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
+from arm_passes.passes.linear_resize import LinearResizeAsBilinearPass
 from arm_passes.passes.long_pads import SplitLongPadsPass
 from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.mean import DecomposeDynamicMeanPass
@@ -40,7 +42,7 @@ from arm_passes.passes.roll import DecomposeDynamicRollPass
 from arm_passes.passes.rounding import RoundLikeTorchPass
 from arm_passes.passes.shape_operators import LowerSizesToShapesPass
 from arm_passes.passes.size_values import LowerSizeValuesPass
-from arm_passes.passes.slice import RewriteDynamicSlicePass
+from arm_passes.passes.slice import ClampStridedSlicePass, RewriteDynamicSlicePass
 from arm_passes.passes.slice_scatter import DecomposeDynamicSliceScatterPass
 from arm_passes.passes.split import DecomposeDynamicSplitPass
 from arm_passes.passes.stock_limits import StockLimits
@@ -71,6 +73,7 @@ REPLACED = (
     passes.RewriteConvPass,
     passes.SizeAdjustInputPass,
     FuseQuantizedActivationPass,
+    InsertDataLayoutCastsPass,
     NormalizeDelegateIOLayoutPass,
 )
 REPLACED_BEFORE_QUANTIZATION = (ReplaceInfAndLimitValuesPass,)
@@ -82,6 +85,8 @@ PREPARATION = (
     ClampSliceBoundsPass,
     ComputeInFloat32Pass,
     RespellCompositesPass,
+    PadCeilModePoolPass,
+    LinearResizeAsBilinearPass,
     DecomposeDynamicSliceScatterPass,
     SplitTransposedConvPass,
     CompareIntegersPass,
@@ -108,6 +113,8 @@ ADDED: dict[Pipeline, dict[str, tuple[type, ...]]] = {
             DecomposeElementaryPass,
             RoundLikeTorchPass,
             TransposedConvAsTwoDimensionalPass,
+            PadCeilModePoolPass,
+            ClampStridedSlicePass,
             DecomposeAdaptivePoolPass,
             DecomposeDilatedMaxPoolPass,
             DecomposeDynamicCumsumPass,
