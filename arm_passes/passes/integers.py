@@ -44,7 +44,7 @@ def _is_int32(value: Any) -> bool:
 def _is_small_index(node: Node, user: Node) -> bool:
     """Whether ``user`` takes ``node`` only for positions on an axis whose length fits 24 bits."""
     if (name := operator_of(user)) in _INDEXED_AXIS:
-        axis = operands(user).get("dim", _INDEXED_AXIS[name])
+        axis: Any = operands(user).get("dim", _INDEXED_AXIS[name])
         return node is not user.args[0] and bounds((shape_of(first_input(user)) or [1])[axis])[1] <= _EXACT
     return name in _MOVING and all(_is_small_index(user, each) for each in user.users)
 

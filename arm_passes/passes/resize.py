@@ -191,7 +191,7 @@ class DecomposeDynamicResizePass(Rewrite):
         choices = []
         with real_tensors():
             for (size, count), kernel in itertools.product(points, kernels):
-                top, bottom = step or (size, count)
+                top, bottom = map(int, step or (size, count))
                 wrong = torch.zeros(0)
                 if min(size, count) > 0:
                     wrong = _nearest_rows(size, count, factor, kernel) - torch.arange(count) * top // bottom

@@ -50,7 +50,11 @@ class SizeAdjustInputPass(Correction, _Stock):
             lowest, highest = bounds(trailing)
             if lowest < 0 and highest <= 0 and bounds(size + trailing)[0] > 0:
                 cropped = build(edge.slice_copy.Tensor, cropped, axis, 0, size + trailing)
-        if cropped is x:
+        fits = all(bounds(trailing_of(node, axis))[1] <= w.padding for axis, w in windows_of(node).items())
+        # With no overhang both modes agree, and executorch 1.4 counts the windows rightly only in this one.
+        if is_floored := fits and not self._is_dynamic:
+            node.update_arg(list(operands(node)).index("ceil_mode"), False)
+        if cropped is x and not is_floored:
             return None
         node.update_arg(0, cropped)
         return node

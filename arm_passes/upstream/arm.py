@@ -77,10 +77,14 @@ DEQUANTIZE = _ops.edge.quantized_decomposed.dequantize_per_tensor.default
 
 
 class SaturatingConv(stock_pass("RewriteConvPass")):  # type: ignore[misc]
-    """From 1.5 on, Arm's ``RewriteConvPass`` hands a 16-bit result to an addition without clipping it."""
+    """Arm's ``RewriteConvPass`` hands a 16-bit result to an addition without clipping it."""
 
     def _insert_a16w8_output_branches(self, *args: Any, **kwargs: Any) -> None:
         """Leaves each reader with the clipped result."""
+
+    def _has_int32_rescale_user(self, node: Any) -> bool:
+        """The same for executorch 1.4."""
+        return False
 
 
 class ExactLayoutCasts(stock_pass("InsertDataLayoutCastsPass")):  # type: ignore[misc]

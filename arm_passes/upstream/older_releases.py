@@ -20,6 +20,10 @@ WHY_NO_CONVERTING_COPY = (
     None if RELEASE >= (1, 6) else "its broadcast or cast would be dropped; it needs executorch 1.6 or later"
 )
 
+# exir calls a partitioner's transform_for_pre_decomposition only from 1.5 on.
+HAS_PRE_DECOMPOSITION_HOOK = RELEASE >= (1, 5)
+FOLDS_UPDATED_BUFFERS = RELEASE < (1, 5)
+
 
 def _on_booleans(node: Node) -> bool:
     return node.all_input_nodes[0].meta["val"].dtype == torch.bool

@@ -107,7 +107,9 @@ def test_a_power_of_sizes_on_the_cpu_has_kernels(executor):
 @pytest.mark.parametrize("fill", [torch.ones_like, torch.zeros_like], ids=["ones", "zeros"])
 def test_an_input_that_only_gives_a_shape_on_ethos_u(fill):
     program = torch.export.export(Two(lambda x, y: fill(x) + y), (torch.randn(2, 4), torch.randn(2, 4)))
-    (method,) = compile_buckets(program, EthosUCompileSpec("ethos-u85-256"), []).methods.values()
+    (method,) = compile_buckets(
+        program, EthosUCompileSpec("ethos-u85-256"), [], calibration="example"
+    ).methods.values()
     assert len(method.delegates) == 1
 
 

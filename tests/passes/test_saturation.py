@@ -28,7 +28,7 @@ def test_between_two_additions(executor):
 def test_after_a_16_bit_convolution(executor):
     conv, target = torch.nn.Conv2d(2, 1, 1, bias=False), "TOSA-1.0+INT+int16"
     torch.nn.init.ones_(conv.weight)
-    module, x = Two(lambda x, y, conv: conv(x) + y, conv), torch.linspace(-1, 1, 16).view(1, 1, 4, 4)
+    module, x = Two(lambda x, y, conv: conv(x) + y, conv), torch.linspace(-99, 99, 16).view(1, 1, 4, 4)
     quantizer = arm_passes.TOSAQuantizer(TosaCompileSpec(target))
     quantizer.set_global(get_symmetric_a16w8_quantization_config())
     sample = torch.cat([x, x * -0.5], 1), x * 0.5

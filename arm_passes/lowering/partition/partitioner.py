@@ -24,6 +24,7 @@ from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_o
 from arm_passes.upstream import exir
 from arm_passes.upstream.caches import drop_dead_entries
 from arm_passes.upstream.hooks import HookedPartitioner
+from arm_passes.upstream.older_releases import HAS_PRE_DECOMPOSITION_HOOK
 from arm_passes.upstream.retrace import with_generated_code
 
 
@@ -72,6 +73,10 @@ class _Corrected(HookedPartitioner):
             return super().transform_for_pre_decomposition(exported_program)
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
+        _hold_ranges(ep)
+        # Without the hook above, this is the one look at exir's copy of the program before it is decomposed.
+        if not HAS_PRE_DECOMPOSITION_HOOK and LinearResizeAsBilinearPass().call(ep.graph_module).modified:
+            exir.set_graph_module(ep, ep.graph_module)
         operators, keeps = super().ops_to_not_decompose(ep)
         if self._why_no_dynamic(ep) and has_dynamic_shapes(ep.graph):
             # What is bound for the CPU must be decomposed as usual.

@@ -14,6 +14,7 @@ from arm_passes.passes.batch_norm import DecomposeBatchNormPass
 from arm_passes.passes.ceil_pool import PadCeilModePoolPass
 from arm_passes.passes.channels_last import NormalizeDelegateIOLayoutPass
 from arm_passes.passes.composites import RespellCompositesPass
+from arm_passes.passes.constant_folding import ConstantFoldingPass
 from arm_passes.passes.cumsum import DecomposeDynamicCumsumPass
 from arm_passes.passes.elementary import DecomposeElementaryPass, GuardSquareRootsPass
 from arm_passes.passes.exact_slice import ClampSliceBoundsPass
@@ -76,7 +77,10 @@ REPLACED = (
     InsertDataLayoutCastsPass,
     NormalizeDelegateIOLayoutPass,
 )
-REPLACED_BEFORE_QUANTIZATION = (ReplaceInfAndLimitValuesPass,)
+REPLACED_BEFORE_QUANTIZATION = (
+    ConstantFoldingPass,
+    ReplaceInfAndLimitValuesPass,
+)
 
 # These run before Arm's quantizer first looks at a model, so that it knows their results.
 PREPARATION = (
