@@ -18,13 +18,14 @@ from typing import Any, NoReturn
 from arm_passes.buckets.outputs import check_outputs
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.files import check_writable, write_atomically
+from arm_passes.model.words import count
 from arm_passes.upstream.release import UnsupportedReleaseError
 from arm_passes.verification.options import EXAMPLE, LEAST_SQNR, Options
 from arm_passes.verification.report.console import Progress, muted, wants_color
 from arm_passes.verification.report.data import versions
 from arm_passes.verification.report.formats import to_json, to_junit
 from arm_passes.verification.report.report import Report
-from arm_passes.verification.report.text import count, render
+from arm_passes.verification.report.text import render
 
 __all__ = ["main"]
 
@@ -111,23 +112,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _parse(argv: Sequence[str]) -> dict[str, Any]:
-    def is_model(word: str) -> bool:
-        return (
-            word.lower().endswith((".py", ".pt2")) or os.sep in word or Path(word, "reproducer.json").exists()
-        )
+def _as_path(word: str) -> str:
+    """A shell's ``*.py`` may give a name that starts with a dash, which argparse would take for options."""
+    is_dashed = word.startswith("-") and word.lower().endswith((".py", ".pt2")) and Path(word).exists()
+    return os.path.join(".", word) if is_dashed else word
 
-    words: list[str] = []
-    for word in argv:
-        if len(words) and "--allow-cpu".startswith(words[-1]) and len(words[-1]) > 3 and is_model(word):
-            words[-1] += "=*"  # It stands alone, and this is a MODEL.
-        is_dashed = (
-            word.startswith("-") and not word.startswith("--") and is_model(word) and Path(word).exists()
-        )
-        words.append(os.path.join(".", word) if is_dashed else word)
-    given = vars(_parser().parse_intermixed_args(words))
+
+def _parse(argv: Sequence[str]) -> dict[str, Any]:
+    given = vars(_parser().parse_intermixed_args([_as_path(word) for word in argv]))
     if "allow_cpu" in given:
-        given["allow_cpu"] = [each for each in given["allow_cpu"] if each not in (True, "*")] or True
+        given["allow_cpu"] = [each for each in given["allow_cpu"] if each is not True] or True
     return given
 
 
@@ -222,7 +216,7 @@ def _run(argv: Sequence[str] | None) -> int:
             continue
         color = wants_color(sys.stdout)
         text = render(report, color=color, verbose=options.verbose, command=_own_command(), width=width)
-        _show(text + "\n" * (len(models) > 1))
+        _show(f"{text}\n" if len(models) > 1 else text)
     if len(models) > 1:
         failed = "".join(f"\n  not verified: {report.model}" for report in reports if not report.ok)
         _show(f"{sum(report.ok for report in reports)} of {count(len(reports), 'model')} verified{failed}")

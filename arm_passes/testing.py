@@ -21,6 +21,8 @@ from arm_passes.model.graphs import State
 from arm_passes.model.quantize import output_steps, quantize, why_not_to_quantize
 from arm_passes.model.samples import Sample
 from arm_passes.model.target import Target
+from arm_passes.running.compare import Tolerance, compare
+from arm_passes.running.reference import Executor
 from arm_passes.symbolic import find_raw_symints
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.upstream import exir, tools
@@ -31,13 +33,11 @@ from arm_passes.verification.blame.simulate import simulate, trace
 from arm_passes.verification.blame.snapshot import Snapshot
 from arm_passes.verification.checks import round_trip
 from arm_passes.verification.checks.pass_events import rewritten_node
-from arm_passes.verification.compare import Tolerance, compare
 from arm_passes.verification.inputs.sizes import choose_sizes, counterexample
 from arm_passes.verification.inputs.values import make_sample
 from arm_passes.verification.options import Options
 from arm_passes.verification.report.data import Finding
 from arm_passes.verification.report.text import describe
-from arm_passes.verification.runners.reference import Executor
 
 __all__ = ["PassCheckError", "check_pass", "reference_runner"]
 

@@ -13,7 +13,7 @@ import torch
 
 import arm_passes
 from arm_passes.model.errors import ExecutionError
-from arm_passes.verification.runners.reference import Executor
+from arm_passes.running.reference import Executor
 from tests import corpus, harness
 
 

@@ -27,7 +27,7 @@ from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import arm_passes
-from arm_passes.verification.runners.reference import Executor
+from arm_passes.running.reference import Executor
 
 ATOL, RTOL = 1e-1, 4e-2
 

@@ -7,7 +7,7 @@ import torch
 import torch._export.utils
 from torchao.quantization.pt2e import HistogramObserver
 
-from arm_passes.verification.runners.reference import Executor
+from arm_passes.running.reference import Executor
 from tests.sweeps.table import write_table
 
 torch.set_num_threads(1)

@@ -16,10 +16,10 @@ from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import arm_passes
+from arm_passes.running.eager import Interpreter
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
 from arm_passes.upstream.arm import aten_op
 from arm_passes.upstream.flatbuffer import read_blocks
-from arm_passes.verification.runners.eager import Interpreter
 from arm_passes.verification.stepwise import InStep
 from tests import references
 

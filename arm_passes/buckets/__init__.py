@@ -21,8 +21,15 @@ from arm_passes.buckets.manifest import (
 from arm_passes.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from arm_passes.buckets.program import BucketedProgram, compile_buckets
+    from arm_passes.buckets.program import BucketedProgram
     from arm_passes.buckets.runner import Runner
+    from arm_passes.verification.compile_buckets import compile_buckets
+
+_HOMES = {
+    "BucketedProgram": "buckets.program",
+    "Runner": "buckets.runner",
+    "compile_buckets": "verification.compile_buckets",  # It runs the verifier's pipeline.
+}
 
 __all__ = [
     "Bucket",
@@ -45,8 +52,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        return getattr(import_module(f"{__name__}.{'runner' if name == 'Runner' else 'program'}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"arm_passes.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

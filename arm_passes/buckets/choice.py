@@ -38,6 +38,8 @@ def _read(space: SizeSpace, spec: Any) -> Shapes:
 
 def _complete(space: SizeSpace, given: Shapes) -> Shapes:
     """Inputs that are left out must be static, or tied to those that are given."""
+    if not given and space.ranges:
+        raise UsageError(f"no bucket is given for {', '.join(map(space.describe, space.dynamic_inputs))}")
     sizes = space.solve(given)
     settled = {symbol for name in given for each in space.dimensions[name] for symbol in each.free_symbols}
     for name, dimensions in space.dimensions.items():
@@ -52,14 +54,12 @@ def read_buckets(model: Model, specs: Iterable[ShapeSpec]) -> dict[str, Shapes]:
     for name in space.dimensions:
         if not torch.is_tensor(model.example[space.names.index(name)]):
             raise UsageError(f"input {name} is a dynamic integer; buckets go by the shapes of tensors")
-    for spec in [specs] if isinstance(specs, (str, Mapping)) else specs:
+    for spec in specs:
         shapes = _complete(space, _read(space, spec))
         buckets[
             "_".join(("forward", *("x".join(map(str, shapes[name])) for name in space.dynamic_inputs)))
         ] = shapes
-    if not buckets and space.ranges:
-        raise UsageError(f"no bucket is given for {', '.join(map(space.describe, space.dynamic_inputs))}")
-    return buckets or {"forward": space.shapes({})}
+    return buckets
 
 
 def covering(model: Model, samples: Iterable[Sample], buckets: Iterable[Shapes]) -> Iterator[list[Any]]:
@@ -72,8 +72,7 @@ def covering(model: Model, samples: Iterable[Sample], buckets: Iterable[Shapes])
     stand_ins: list[list[Any]] = []
     for sample in samples:
         unseen = [each for each in unseen if each != sample.shapes]
-        stand_ins += [sample.inputs][: _STAND_INS - len(stand_ins)]
+        if len(stand_ins) < _STAND_INS:
+            stand_ins.append(sample.inputs)
         yield sample.inputs
-    if not stand_ins:
-        raise UsageError("the calibration data holds no sample")
     yield from (resized(model, inputs, shapes) for shapes in unseen for inputs in stand_ins)

@@ -30,7 +30,9 @@ class Part:
 
 def export_parts(source: Source, specs: Sequence[ShapeSpec] | None) -> tuple[Model, list[Part]]:
     """The model with its declared ranges, and the parts. ``specs`` are the buckets, if any are wanted."""
-    may_split = bool(specs and source.dynamic_shapes and isinstance(source.model, torch.nn.Module))
+    may_split = bool(
+        specs and any(specs) and source.dynamic_shapes and isinstance(source.model, torch.nn.Module)
+    )
     try:
         model = export_model(source)
         return model, [Part(model, model, {} if specs is None else read_buckets(model, specs))]

@@ -9,6 +9,18 @@ class ExecutionError(RuntimeError):
     """A delegate could not be run: its TOSA is invalid, or a tool crashed or hung on it."""
 
 
+class KilledError(ExecutionError):
+    """The system ended a worker, as it does when memory runs out. That says nothing of the graph."""
+
+
+class TimedOutError(ExecutionError):
+    """A worker gave no answer in time."""
+
+
+class UnpredictableError(ExecutionError):
+    """TOSA leaves the result undefined, since an operand lies outside its operator's domain."""
+
+
 def root_cause(error: BaseException) -> BaseException:
     """The error that pass managers have wrapped in their own."""
     while error.__cause__ is not None:

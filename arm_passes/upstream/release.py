@@ -1,7 +1,8 @@
 """Which ExecuTorch release is installed, and whether this package can work with it."""
 
-import re
 from importlib import metadata
+
+from packaging.version import Version
 
 OLDEST = (1, 4)
 NEWEST = (1, 6)
@@ -22,8 +23,7 @@ def supported_range() -> str:
 
 def parse_release(version: str) -> tuple[int, int]:
     """The major and minor number of ``version``. Refuses a release that is too old."""
-    numbers = re.match(r"(\d+)\.(\d+)", version)
-    release = (int(numbers[1]), int(numbers[2])) if numbers else (0, 0)
+    release = Version(version).major, Version(version).minor
     if release < OLDEST:
         raise UnsupportedReleaseError(f"arm_passes supports {supported_range()}, but found {version}")
     return release

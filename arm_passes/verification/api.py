@@ -5,33 +5,31 @@ import dataclasses
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
-from arm_passes.buckets.calibration import NEEDS_DATA
 from arm_passes.buckets.manifest import manifest_path
 from arm_passes.buckets.outputs import check_outputs, write_program
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.exported import Recipe, Source, evaluating
 from arm_passes.model.files import PathLike, check_file
-from arm_passes.model.quantize import why_not_to_quantize
 from arm_passes.model.shapes import format_shapes
 from arm_passes.model.target import Target
+from arm_passes.running.pool import find_infer_shapes
 from arm_passes.upstream.tools import int8_configuration
 from arm_passes.verification.inputs.model_files import open_source
 from arm_passes.verification.inputs.plan import with_sizes
-from arm_passes.verification.inputs.recipe import target_for
+from arm_passes.verification.inputs.recipe import check_quantizing, split_calibration, target_for
 from arm_passes.verification.options import Options
 from arm_passes.verification.report.report import Report
-from arm_passes.verification.report.reproducer import PROGRAM, Evidence, read_reproducer, save_reproducer
-from arm_passes.verification.report.stage_log import StageLog, Stopped
-from arm_passes.verification.runners.pool import find_infer_shapes
+from arm_passes.verification.report.reproducer import PROGRAM, read_reproducer, save_reproducer
+from arm_passes.verification.report.stage_log import StageLog
 from arm_passes.verification.stages.given_file import open_given_file
-from arm_passes.verification.verify import run_stages
+from arm_passes.verification.verify import Pipeline
 
 
 @contextlib.contextmanager
@@ -53,6 +51,7 @@ def verify(
     kwargs: dict[str, Any] | None = None,
     *,
     dynamic_shapes: Any = None,
+    calibration: Iterable[Any] | str | None = None,
     quantizer: Any = None,
     quantization_config: Any = None,
     compile_spec: Any = None,
@@ -66,10 +65,12 @@ def verify(
     them; an exported program; or the path of a ``.py`` file, a ``.pt2`` file or a reproducer. ``options`` are
     the fields of ``Options``. ``progress`` is told each activity as it starts. ``quantizer``,
     ``quantization_config``, ``compile_spec`` and ``converted`` are the user's own; they override a file's.
+    ``calibration`` yields samples, as ``calibration_files`` holds them; or it is "example".
 
     A fault in the model's lowering goes into the report. Bad input raises ``UsageError``, a ``ValueError``.
     """
-    settings = Options(**options)
+    files, samples = split_calibration(calibration)
+    settings = Options(**{"calibration_files": files, **options})
     if not isinstance(model, torch.nn.Module) and (args or kwargs or dynamic_shapes):
         raise UsageError("args, kwargs and dynamic_shapes go with a module; a program or a file has its own")
     own_file = [model] if isinstance(model, (str, os.PathLike)) else []
@@ -112,47 +113,40 @@ def verify(
             )
         target = target_for(source.recipe, settings, is_named or bool(given))
 
-        _check_quantizing(source, target, settings, is_gated=options.get("min_sqnr") is not None)
+        # A least SQNR that a reproducer recorded may have no float model left to apply to.
+        asked = dataclasses.replace(settings, min_sqnr=options.get("min_sqnr"))
+        check_quantizing(source, target, asked, needs_data=settings.output is not None and samples is None)
 
         report = Report(name, target.name, settings.stock)
         if stack.enter_context(evaluating(source.model)):
             report.notes.append("The module was in training mode; it was verified in evaluation mode.")
-        evidence, files = list[Evidence](), {}
-        with contextlib.suppress(Stopped):
-            files = run_stages(source, target, settings, given, StageLog(report, progress), evidence)
-        if report.faults and settings.reproducers is not None and evidence:
-            recorded = dataclasses.replace(settings, target=target.name, **target.board)  # type: ignore[arg-type]
-            _save_reproducer(report, recorded, evidence, source.passes_from)
+        pipeline = Pipeline(source, target, settings, StageLog(report, progress), given, samples)
+        pipeline.run()
+        if report.faults and settings.reproducers is not None and pipeline.evidence:
+            _save_reproducer(report, pipeline)
         if settings.output is not None:
-            _write(report, files, settings.output)
+            _write(report, pipeline.files, settings.output)
         return report
 
 
-def _check_quantizing(source: Source, target: Target, options: Options, is_gated: bool) -> None:
-    """``is_gated`` if the user has just given ``--min-sqnr``, and it does not come from a reproducer."""
-    recipe = source.recipe
-    why = why_not_to_quantize(source.model, target.spec, options.quantize or recipe.quantizes)
-    if why and is_gated:
-        raise UsageError(
-            f"--min-sqnr can check nothing ({why}): it compares a float model with its quantized form. "
-            "Give the float model with a target that quantizes, or with ModelConverted"
-        )
-    if not (why or options.calibration_files) and recipe.converted is None and options.output is not None:
-        raise UsageError(NEEDS_DATA)
-
-
-def _save_reproducer(
-    report: Report, options: Options, evidence: list[Evidence], passes_from: Path | None
-) -> None:
+def _save_reproducer(report: Report, pipeline: Pipeline) -> None:
+    options, target = pipeline.options, pipeline.target
     failing = [each.shapes for each in report.faults if each.shapes]
-    kept = next((each for each in evidence for shapes in failing if shapes in each.buckets), evidence[0])
-    model, buckets = kept.model, kept.buckets
-    shapes = [each for each in failing if not buckets or each in buckets]
-    samples = with_sizes(model, kept.samples, shapes or buckets, "", options)
+    at_fault = (each for each in pipeline.evidence for shapes in failing if each.part.takes(shapes))
+    kept = next(at_fault, pipeline.evidence[0])
+    model, buckets = kept.part.original, list(kept.part.buckets.values())
+    samples = [each for each in pipeline.log.failing_samples if kept.part.takes(each.shapes)]
+    sizes = list(filter(kept.part.takes, failing)) if report.stage("export").status != "failed" else []
+    samples = with_sizes(model, samples, sizes or buckets, "", options)
     samples = samples or with_sizes(model, [], [model.space.shapes(model.space.example)], "", options)
-    options = dataclasses.replace(options, buckets=list(map(format_shapes, buckets)))
+    board: dict[str, Any] = target.board
+    options = dataclasses.replace(
+        options, target=target.name, buckets=list(map(format_shapes, buckets)), **board
+    )
     try:
-        report.reproducer = str(save_reproducer(report, options, kept.program, samples, passes_from))
+        report.reproducer = str(
+            save_reproducer(report, options, kept.program, samples, pipeline.source.passes_from)
+        )
     except OSError as error:
         report.notes.append(f"No reproducer was saved: {summarize(error)}")
 

@@ -17,6 +17,9 @@ EXAMPLE = "example"
 LEAST_SQNR = 10
 """The default of ``min_sqnr``, in dB. Below it the noise is more than a third of the signal."""
 
+LONGEST_TIMEOUT = 1_000_000
+_LEAST = {"min_sqnr": 0, "max_scratch": 1, "trials": 0, "max_elements": 1, "atol": 0, "rtol": 0, "jobs": 1}
+
 
 def _cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -65,39 +68,29 @@ class Options:
         if not isinstance(self.allow_cpu, bool):
             listed = [self.allow_cpu] if isinstance(self.allow_cpu, str) else self.allow_cpu
             object.__setattr__(self, "allow_cpu", " ".join(listed).replace(",", " ").split())
-        least = {
-            "min_sqnr": 0,
-            "max_scratch": 1,
-            "trials": 0,
-            "max_elements": 1,
-            "atol": 0,
-            "rtol": 0,
-            "jobs": 1,
-        }
-        for name, bound in least.items():
-            value = getattr(self, name)
-            if value is not None and not bound <= value < math.inf:
-                raise UsageError(f"--{name.replace('_', '-')} must be {bound} or more, not {value}")
-        if not 0 < self.timeout <= 1e6:
-            raise UsageError(f"--timeout must be above 0 and at most 1000000 seconds, not {self.timeout:g}")
+            if models := [
+                each for each in " ".join(listed).split() if each.lower().endswith((".py", ".pt2"))
+            ]:
+                raise UsageError(f"--allow-cpu takes operators, not {models[0]}; put the model before it")
+        for name, least in _LEAST.items():
+            if (value := getattr(self, name)) is not None and not least <= value < math.inf:
+                raise UsageError(f"--{name.replace('_', '-')} must be {least} or more, not {value}")
+        if not 0 < self.timeout <= LONGEST_TIMEOUT:
+            raise UsageError(
+                f"--timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {self.timeout:g}"
+            )
         if not (self.trials or self.shapes or self.input_files or self.is_bucketed):
             raise UsageError("--trials 0 leaves nothing to run; add --shape or --inputs")
         if self.is_bucketed and self.stock:
             raise UsageError("--stock goes with neither --bucket nor --output: stock has no buckets")
         if self.is_bucketed and self.shapes:
             raise UsageError("--shape goes with neither --bucket nor --output: only buckets can be run")
-        for name in (
-            "share_weights",
-            "integer_io",
-            "max_scratch",
-            "bundled",
-            "file_per_bucket",
-        ):
-            if getattr(self, name) and not (
-                self.output if name in ("bundled", "file_per_bucket") else self.is_bucketed
-            ):
-                needed = "--output" if name in ("bundled", "file_per_bucket") else "--bucket or --output"
-                raise UsageError(f"--{name.replace('_', '-')} needs {needed}")
+        for name in ("share_weights", "integer_io", "max_scratch"):
+            if getattr(self, name) and not self.is_bucketed:
+                raise UsageError(f"--{name.replace('_', '-')} needs --bucket or --output")
+        for name in ("bundled", "file_per_bucket"):
+            if getattr(self, name) and self.output is None:
+                raise UsageError(f"--{name.replace('_', '-')} needs --output")
         if self.calibrates_on_example and len(self.calibration_files) > 1:
             raise UsageError(f"--calibration {EXAMPLE} goes with no other; write ./{EXAMPLE} for a file")
         if self.pte is not None and (self.is_bucketed or self.stock):

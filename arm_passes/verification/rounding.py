@@ -11,9 +11,9 @@ import torch
 from torch import fx
 
 from arm_passes.model.graphs import short_name
+from arm_passes.running.compare import distance
+from arm_passes.running.eager import Hook
 from arm_passes.upstream.torch_private import pytree
-from arm_passes.verification.compare import distance
-from arm_passes.verification.runners.eager import Hook
 
 _FLOAT32, _HALF = 16, 0.5  # in units of the type's epsilon
 _MARGIN = 8

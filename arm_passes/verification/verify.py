@@ -1,112 +1,166 @@
-"""The stages, in order. A dynamic program is one method; a bucketed one is a method for each size."""
+"""The one pipeline behind ``verify-arm``, ``verify`` and ``compile_buckets``: its stages, in order.
+
+A stage returns what it made and found, and only this file records that. A dynamic program is one method,
+and a bucketed one is a method for each size.
+"""
 
 import contextlib
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from arm_passes.buckets.choice import read_buckets
 from arm_passes.buckets.parts import Part, export_parts
-from arm_passes.buckets.program import outline_of
-from arm_passes.model.errors import UsageError
+from arm_passes.buckets.program import BucketedProgram
 from arm_passes.model.exported import Source
+from arm_passes.model.lower import Method
+from arm_passes.model.quantize import why_not_to_quantize
 from arm_passes.model.target import Target
+from arm_passes.running.reference import Executor
+from arm_passes.running.vgf import VgfRuntime
 from arm_passes.verification.checks import round_trip
 from arm_passes.verification.checks.declared_sizes import check_declared_sizes
 from arm_passes.verification.checks.delegation import needs_buckets
 from arm_passes.verification.checks.pass_faults import PassFaults, raw_sizes_in
 from arm_passes.verification.inputs.data import read_data
 from arm_passes.verification.inputs.plan import samples_to_run, with_sizes
-from arm_passes.verification.options import EXAMPLE, Options
+from arm_passes.verification.options import Options
 from arm_passes.verification.report.data import Outcome
 from arm_passes.verification.report.reproducer import Evidence
-from arm_passes.verification.report.stage_log import StageLog
-from arm_passes.verification.runners.reference import Executor
-from arm_passes.verification.runners.vgf import VgfRuntime
-from arm_passes.verification.stages.delivery import files_to_write
-from arm_passes.verification.stages.given_file import GivenFile, check_given_file
-from arm_passes.verification.stages.lowering import lower_parts, packing_of, serialize_methods
-from arm_passes.verification.stages.quantizing import quantize_parts
-from arm_passes.verification.stages.running import run_methods, run_on_vgf
+from arm_passes.verification.report.stage_log import StageLog, Stopped
+from arm_passes.verification.stages import delivery, given_file, lowering, quantizing, running
+from arm_passes.verification.stages.job import Job
 
 
-def run_stages(
-    source: Source,
-    target: Target,
-    options: Options,
-    given: GivenFile | None,
-    log: StageLog,
-    evidence: list[Evidence],
-) -> dict[Path, bytes]:
-    """The files to write if all is well. Raises ``Stopped`` at a stage after which the rest cannot run."""
-    with log.running("export"):
-        model, parts = export_parts(source, options.buckets if options.buckets else None)
-        ranges = ", ".join(map(model.space.describe, model.space.dimensions))
-        ranges += "; exported at each size" * (parts[0].original is not model)
-        log.dimension_names = model.space.dimension_names
-        log.record(Outcome("export", ranges, [] if options.buckets else check_declared_sizes(model, source)))
-    if (
-        model.space.ranges
-        and not (options.buckets or given)
-        and (options.is_bucketed or target.family != "TOSA")
-    ):
-        why = (
-            "--output writes static methods only"
-            if options.is_bucketed
-            else f"{target.name} runs static shapes only"
-        )
-        raise log.stop("lower", "the model has dynamic shapes", needs_buckets(why))
-    if options.is_bucketed and not options.buckets:
-        parts = [Part(model, model, read_buckets(model, ()))]
-    evidence += [
-        Evidence(each.original, round_trip.save(each.original.program), [*each.buckets.values()])
-        for each in parts
-    ]
-    buckets = [shapes for each in parts for shapes in each.buckets.values()]
-    if options.file_per_bucket and options.share_state and len(buckets) > 1 and model.updates_state:
-        raise UsageError(
-            "with --file-per-bucket each file has a state of its own; accept that with --no-share-state"
-        )
-    data = read_data(model, options)
-    samples, notes = samples_to_run(
-        model, options, data.inputs, given.fixed_shapes(model) if given else buckets
-    )
-    log.report.notes += [*data.notes, *notes]
-    faults, methods = PassFaults(target.stock, log.progress), []
-    with contextlib.ExitStack() as stack:
-        # Started now, so that their imports overlap the lowering.
-        executor = stack.enter_context(Executor(min(options.jobs, len(samples)), options.timeout))
-        is_vgf = given.is_vgf if given else bool(buckets) and target.family == "Vgf"
-        vgf = stack.enter_context(VgfRuntime(options.timeout)) if is_vgf else None
-        try:
-            parts = quantize_parts(
-                model, parts, source.recipe, target, options, data, samples, log, faults, evidence
-            )
-            if vgf:
-                vgf.check()
-            if given:
-                check_given_file(
-                    given, parts[0], source.recipe, options, samples, executor, vgf, log, evidence
+@dataclasses.dataclass
+class Pipeline:
+    """``given`` is a file to check in place of lowering, and ``calibration`` has samples from memory.
+
+    ``run`` leaves the bucketed ``program``, the ``files`` to write if all is well, and the ``evidence`` for a
+    reproducer, as far as it came.
+    """
+
+    source: Source
+    target: Target
+    options: Options
+    log: StageLog
+    given: given_file.GivenFile | None = None
+    calibration: Iterable[Any] | None = None
+    executes_vgf: bool = True
+    program: BucketedProgram | None = None
+    files: dict[Path, bytes] = dataclasses.field(default_factory=dict)
+    evidence: list[Evidence] = dataclasses.field(default_factory=list)
+
+    def run(self) -> None:
+        with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
+            job, options = self._export(), self.options
+            # The workers start now, so that their imports overlap the lowering.
+            executor = stack.enter_context(Executor(min(options.jobs, len(job.samples)), options.timeout))
+            is_vgf = self.given.is_vgf if self.given else bool(job.buckets) and self.target.family == "Vgf"
+            vgf = stack.enter_context(VgfRuntime(options.timeout)) if is_vgf and self.executes_vgf else None
+            faults, methods = PassFaults(self.target.stock, self.log.progress), []
+            try:
+                job = self._quantize(job, faults)
+                if vgf:
+                    vgf.check()
+                if self.given:
+                    return self._check_given_file(job, self.given, executor, vgf)
+                outline = lowering.outline_for(job)
+                methods = self._lower(job, faults)
+            finally:
+                self.log.record(*faults.outcomes(methods), *raw_sizes_in(job.model))
+            if not all(method.delegates for method in methods):
+                return
+            with contextlib.suppress(Stopped), self.log.running("to-executorch"):  # The methods still run.
+                self.program, outcome = lowering.serialize_methods(job, methods, outline)
+                self.log.record(outcome)
+            breaking = [] if job.buckets else faults.breaking_shapes
+            samples = with_sizes(job.model, job.samples, breaking, "breaks a guard", options)
+            job, report = dataclasses.replace(job, samples=samples), self.log.report
+            with self.log.running("numerics"):
+                outcome = running.run_methods(
+                    job, methods, outline, executor, report.findings, self.log.progress
                 )
-                return {}
-            outline = outline_of(model, parts, target, packing_of(options)) if buckets else None
-            if outline and parts[0].converted is not parts[0].original and source.recipe.converted is None:
-                outline = dataclasses.replace(outline, calibration="data" if data.calibration else EXAMPLE)
-            methods = lower_parts(parts, target, options, log, faults)
-        finally:
-            failed = {
-                each.failed_pass for method in methods for each in method.cpu_operators if each.failed_pass
-            }
-            for outcome in (*faults.outcomes(failed, is_complete=bool(methods)), *raw_sizes_in(model)):
-                log.record(outcome)
-        if not all(method.delegates for method in methods):
-            return {}
-        bucketed = serialize_methods(methods, outline, options, log)
-        samples = with_sizes(
-            model, samples, [] if buckets else faults.breaking_shapes, "breaks a guard", options
-        )
-        with log.running("numerics"):
-            run_methods(parts, methods, outline, target, options, samples, executor, log, evidence)
-            if vgf and bucketed and log.report.ok:
-                run_on_vgf(vgf, bucketed, parts, samples, executor, log)
-            is_due = bucketed and options.output is not None and log.report.ok
-            return files_to_write(bucketed, options, samples, executor) if bucketed and is_due else {}
+                self.log.record(outcome)
+                if vgf and self.program and report.ok:
+                    self.log.record(running.run_on_vgf(job, vgf, self.program, executor))
+                if self.program and options.output is not None and report.ok:
+                    self.files = delivery.files_to_write(job, self.program, executor)
+
+    def _export(self) -> Job:
+        options, log = self.options, self.log
+        with log.running("export"):
+            model, parts = export_parts(self.source, options.buckets or None)
+            summary = ", ".join(map(model.space.describe, model.space.dimensions))
+            if parts[0].original is not model:
+                summary += "; exported at each size"
+            log.dimension_names = model.space.dimension_names
+            log.record(
+                Outcome(
+                    "export", summary, [] if options.buckets else check_declared_sizes(model, self.source)
+                )
+            )
+        if model.space.ranges and not (options.buckets or self.given):
+            if options.is_bucketed or self.target.family != "TOSA":
+                why = "--output writes" if options.is_bucketed else f"{self.target.name} runs"
+                raise log.stop(
+                    "lower", "the model has dynamic shapes", needs_buckets(f"{why} static shapes only")
+                )
+        elif options.is_bucketed and not options.buckets:
+            parts = [Part(model, model, read_buckets(model, [{}]))]
+        self.evidence = [Evidence(each, round_trip.save(each.original.program)) for each in parts]
+        data = read_data(model, options, self.calibration)
+        job = Job(model, parts, self.source.recipe, self.target, options, data, [])
+        delivery.check_request(job)
+        fixed = self.given.fixed_shapes(model) if self.given else job.buckets
+        samples, notes = samples_to_run(model, options, data.inputs, fixed)
+        log.record(Outcome("export", notes=[*data.notes, *notes]))
+        return dataclasses.replace(job, samples=samples)
+
+    def _quantize(self, job: Job, faults: PassFaults) -> Job:
+        """``job`` with the models to lower: the float ones, unless the target or the recipe quantizes."""
+        log, is_asked = self.log, job.options.quantize or job.recipe.quantizes
+        if why := why_not_to_quantize(job.parts[0].original.program, job.target.spec, is_asked):
+            log.skip(
+                "quantize",
+                why,
+                [f"--calibration is not used: {why}."] if job.options.calibration_files else [],
+            )
+        else:
+            prepared = []
+            with log.running("quantize", faults.explain):
+                for kept in self.evidence if job.recipe.converted is None else ():
+                    with faults.watching(kept.part.original):
+                        prepared.append(quantizing.prepare_part(job, kept.part))
+                    log.record(*quantizing.check_preparation(job, kept.part, prepared[-1], kept.program))
+            with log.running("quantize", faults.explain):
+                job, summary = quantizing.convert(job, prepared)
+                log.record(quantizing.measure(job, summary))
+        with log.running("round-trip"):
+            for index, part in enumerate(job.parts):
+                saved = self.evidence[index].program if why else round_trip.save(part.converted.program)
+                # A fault that has been found by now needs the float model to show again.
+                if not (faults.found_anything or log.report.faults or self.given):
+                    self.evidence[index] = Evidence(part, saved)
+                log.record(round_trip.check_round_trip(part.converted, saved))
+        return job
+
+    def _lower(self, job: Job, faults: PassFaults) -> list[Method]:
+        methods = []
+        for part, shapes, lower in lowering.lowerings(job):
+            with self.log.running("lower", faults.explain), faults.watching(part.converted, shapes):
+                methods.append(lower())
+        with self.log.running("lower"):
+            self.log.record(lowering.check_lowered(job, methods))
+        return methods
+
+    def _check_given_file(
+        self, job: Job, given: given_file.GivenFile, executor: Executor, vgf: VgfRuntime | None
+    ) -> None:
+        with self.log.running("lower"):
+            self.log.record(given_file.inspect(given, job.options))
+        with self.log.running("numerics"):
+            self.log.record(
+                *given_file.run(job, given, executor, vgf, self.log.report.sqnr, self.log.progress)
+            )

@@ -3,7 +3,7 @@
 import torch
 from torch.utils import _pytree as pytree
 
-from arm_passes.verification.runners.reference import Executor
+from arm_passes.running.reference import Executor
 
 
 def run_tosa(result, inputs):

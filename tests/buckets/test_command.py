@@ -61,7 +61,7 @@ def test_a_dynamic_model_with_no_bucket_is_a_fault(options, capfd):
 
 def test_a_static_model_is_written_as_forward():
     report = arm_passes.verify(torch.nn.ReLU().eval(), (torch.randn(2, 3),), output="net.pte")
-    assert report and Manifest.load("net.pte").pick((2, 3)).method == "forward"
+    assert report.ok and Manifest.load("net.pte").pick((2, 3)).method == "forward"
 
 
 @pytest.mark.parametrize(

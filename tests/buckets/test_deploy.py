@@ -57,7 +57,9 @@ def test_integers_in_and_out(runner):
 @pytest.mark.slow
 def test_a_specialized_bucket_is_the_one_that_an_export_gives():
     spec = EthosUCompileSpec(U85)
-    result = compile_buckets(CONVOLUTIONS.build()[1], spec, CONVOLUTIONS.shapes[:2])
+    result = compile_buckets(
+        CONVOLUTIONS.build()[1], spec, CONVOLUTIONS.shapes[:2], calibration=CONVOLUTIONS.inputs()
+    )
     bucket = result.manifest.buckets[1]
     alone = compile_buckets(result.methods[bucket.method].exported, spec, [])
     assert alone.manifest.buckets[0].cost.cycles == bucket.cost.cycles
@@ -177,6 +179,7 @@ def test_a_model_that_does_not_fit(tmp_path):
         target=U85,
         output=tmp_path / "net.pte",
         max_scratch=64,
+        calibration="example",
     )
     assert "does not fit" in report.faults[0].message and not list(tmp_path.iterdir())
 

@@ -55,7 +55,7 @@ def test_refuses_a_bad_bucket(program, buckets, cause):
 
 def test_a_static_program_is_its_own_bucket():
     program = torch.export.export(nn.ReLU(), (torch.zeros(2, 3),))
-    assert read_buckets(Model(program), []) == {"forward": {"input": (2, 3)}}
+    assert read_buckets(Model(program), [{}]) == {"forward": {"input": (2, 3)}}
 
 
 def test_refuses_a_dynamic_integer():

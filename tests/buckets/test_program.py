@@ -5,9 +5,12 @@ import functools
 import pytest
 import torch
 from executorch.backends.arm import ethosu
+from executorch.backends.arm._passes import ConvertToClampPass, RemoveGraphAssertsPass
+from executorch.backends.arm._passes.arm_pass_manager import register_pass_insertions_after
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.pass_base import PassResult
 from executorch.runtime import Runtime
 from torch import nn
 from torch.export import Dim
@@ -17,9 +20,11 @@ from arm_passes.buckets import BucketError, Manifest, UsageError, compile_bucket
 from arm_passes.model.lower import delegates_of
 from arm_passes.passes.channel_groups import SplitOutputChannelsPass
 from arm_passes.upstream import hardware
+from arm_passes.upstream.tools import scoped_pass_insertions
 from benchmarks.buckets import depthwise
 from tests.buckets.checks import run_quantized, run_tosa, steps
 from tests.buckets.models import CONVOLUTIONS, NETWORKS, SCALED, Case, masked_program
+from tests.verification.models import Gate, WrongOperatorPass
 
 U85 = "ethos-u85-256"
 FLOAT = TosaCompileSpec("TOSA-1.0+FP")
@@ -206,3 +211,22 @@ def test_calibration_leaves_the_programs_state_alone():
     program = torch.export.export(Running(), (torch.rand(5, 4),), dynamic_shapes=({0: Dim("n", max=9)},))
     compile_buckets(program, TosaCompileSpec("TOSA-1.0+INT"), [(3, 4)], calibration="example", allow_cpu=True)
     assert not program.state_dict["total"].any()
+
+
+def test_refuses_a_prepared_model_that_differs_from_the_float_one(monkeypatch):
+    def spoil(self, graph_module):
+        for node in graph_module.graph.find_nodes(op="call_function", target=torch.ops.aten.sigmoid.default):
+            node.target = torch.ops.aten.tanh.default
+        graph_module.recompile()
+        return PassResult(graph_module, True)
+
+    monkeypatch.setattr(RemoveGraphAssertsPass, "__call__", spoil)
+    program = torch.export.export(nn.Sigmoid(), (x := torch.randn(2, 8),))
+    with pytest.raises(BucketError, match=r"(?s)changes the model before.*RemoveGraphAssertsPass"):
+        compile_buckets(program, TosaCompileSpec("TOSA-1.0+INT"), [], calibration=[x])
+
+
+def test_refuses_a_wrong_lowering():
+    with scoped_pass_insertions(), pytest.raises(BucketError, match="WrongOperatorPass"):
+        register_pass_insertions_after(ConvertToClampPass, [WrongOperatorPass()])
+        compile_buckets(torch.export.export(Gate(), (torch.randn(2, 8),)), FLOAT, [])

@@ -12,7 +12,7 @@ import arm_passes
 from arm_passes import cli
 from arm_passes.buckets import Manifest, UsageError, compile_buckets
 from arm_passes.model.errors import ExecutionError
-from arm_passes.verification.runners import vgf
+from arm_passes.running import vgf
 from tests.buckets.checks import run_quantized, steps
 from tests.buckets.models import NETWORKS, masked_program, model_file
 from tests.verification.models import ROOT, write

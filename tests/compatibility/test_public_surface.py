@@ -1,4 +1,4 @@
-"""Each public name, argument and flag of release 48c527a, used as a program would use it."""
+"""The names, arguments and flags that the user docs of releases 48c527a and 62ebd4c show, and no others."""
 
 import subprocess
 import sys
@@ -48,9 +48,9 @@ def test_partitioners_and_quantizers(family, spec):
     with pytest.warns(arm_passes.CpuFallbackWarning):
         to_edge_transform_and_lower(export(nn.Tanh()), partitioner=[partitioner])
     (left,) = partitioner.cpu_operators
-    assert left == arm_passes.CpuOperator(
-        left.node, "aten.tanh.default", left.reason, left.source, failed_pass=None
-    )
+    assert isinstance(left, arm_passes.CpuOperator) and left.node and left.reason and left.source
+    assert (left.operator, left.failed_pass) == ("aten.tanh.default", None)
+    assert issubclass(arm_passes.InternalErrorWarning, Warning)
 
 
 def test_the_six_passes():
@@ -67,7 +67,7 @@ def test_check_pass():
     testing.check_pass(passes.DecomposeSelectPass(), export(), must_change=False)
     with pytest.raises(testing.PassCheckError) as raised:
         testing.check_pass(passes.DecomposeSelectPass(), export())
-    assert [each.stage for each in raised.value.findings] == ["lower"]
+    assert isinstance(raised.value, AssertionError)
 
 
 def test_symbolic():
@@ -89,85 +89,99 @@ def test_symbolic():
 
 def test_verify_and_its_report(tmp_path):
     torch.save(EXAMPLE, path := tmp_path / "sample.pt")
-    seen = []
     report = arm_passes.verify(
-        *(nn.Linear(4, 3).eval(), EXAMPLE, {}),
-        **{
-            "dynamic_shapes": LENGTH,
-            "progress": seen.append,
-            "target": INT8,
-            "stock": False,
-            "quantize": True,
-        },
-        **{
-            "trials": 2,
-            "seed": 3,
-            "shapes": ["input:7x4"],
-            "input_files": [path],
-            "calibration_files": [path],
-        },
-        **{"max_elements": 999, "atol": 0.1, "rtol": 0, "jobs": 1, "timeout": 60, "reproducers": tmp_path},
-        **{"verbose": False, "buckets": (), "output": None, "allow_cpu": False},
+        nn.Linear(4, 3).eval(),
+        EXAMPLE,
+        {},
+        dynamic_shapes=LENGTH,
+        compile_spec=TosaCompileSpec(INT8),
+        quantization_config=stock_quantizer.get_symmetric_quantization_config(),
+        target=INT8,
+        stock=False,
+        quantize=True,
+        min_sqnr=15,
+        trials=2,
+        seed=3,
+        shapes=["input:7x4"],
+        input_files=[path],
+        calibration_files=[path],
+        max_elements=999,
+        atol=0.1,
+        rtol=0,
+        jobs=1,
+        timeout=60,
+        reproducers=tmp_path,
+        verbose=False,
+        allow_cpu=["sort"],
     )
-    assert (
-        isinstance(report, arm_passes.Report) and report and report.ok and "Verified" in str(report) and seen
-    )
-    assert (report.exit_code, report.faults, report.error, report.unit) == (0, [], None, "steps")
-    assert (report.model, report.target, report.stock) == ("Linear", INT8, False)
-    assert [each.name for each in report.stages] == [
-        *("export", "quantize", "lower", "raw-symints", "guards", "round-trip", "to-executorch", "numerics")
-    ]
+    assert isinstance(report, arm_passes.Report) and report.ok and "Verified" in str(report)
+    assert (report.exit_code, report.findings, report.faults, report.unit) == (0, [], [], "steps")
+    names = "export quantize lower raw-symints guards round-trip to-executorch numerics"
+    assert {each.name for each in report.stages} >= set(names.split())
     stage = report.stage("numerics")
-    assert stage.status in ("passed", "warning") and stage.summary and stage.seconds > 0
+    assert stage.status == "passed" and stage.summary and stage.seconds > 0
     assert [each.shapes["input"][0] for each in report.trials] == [2, 5, 7, 9]
     for each in report.trials:
-        assert (
-            each.why
-            and (each.status, each.message) == ("passed", "")
-            and each.error <= 3
-            and each.float_error >= 0
-        )
+        assert each.why and (each.status, each.message) == ("passed", "")
+        assert each.error <= 3 and each.float_error >= 0
+    assert report.proof.proved and report.proof.reason and report.sqnr[0] > 15
+    for each in report.worst_layers:
+        assert each.node and each.operator and each.sqnr > 15 and {"source", "cause"} <= set(dir(each))
     assert (report.delegates, report.delegated_operators, report.delegated_share) == (1, 1, 1)
     assert (report.cpu_operators, report.manifest, report.output, report.reproducer) == ([], None, None, None)
-    assert report.to_dict()["notes"] == report.notes
-    with pytest.raises(buckets.UsageError):
+    assert all(isinstance(each, str) for each in report.notes)
+    with pytest.raises(buckets.UsageError) as raised:
         arm_passes.verify(nn.Tanh(), EXAMPLE, trials=-1)
+    assert isinstance(raised.value, ValueError)
 
 
 def test_buckets(tmp_path):
-    spec, seen = TosaCompileSpec("TOSA-1.0+INT"), []
+    spec, seen, model = TosaCompileSpec("TOSA-1.0+INT"), [], nn.Linear(4, 3)
     quantizer = arm_passes.TOSAQuantizer(spec).set_global(stock_quantizer.get_symmetric_quantization_config())
     result = buckets.compile_buckets(
-        *(export(), spec, [(2, 4), "input:9x4"]),
-        **{"calibration": [EXAMPLE], "quantize": True, "quantizer": quantizer, "allow_cpu": True},
-        **{"share_weights": True, "progress": seen.append},
+        program=model,
+        compile_spec=spec,
+        shapes=[(2, 4), "input:9x4"],
+        args=EXAMPLE,
+        dynamic_shapes=LENGTH,
+        calibration=iter([EXAMPLE]),
+        quantize=True,
+        quantizer=quantizer,
+        allow_cpu=True,
+        integer_io=True,
+        share_weights=False,
+        share_state=True,
+        progress=seen.append,
     )
     assert isinstance(result, buckets.BucketedProgram) and seen
     result.save(tmp_path / "net.pte")
     assert (tmp_path / "net.pte").read_bytes() == result.pte
     validated("manifest", buckets.manifest_path(tmp_path / "net.pte"))
     manifest = buckets.Manifest.load(tmp_path / "net.pte")
-    assert manifest == result.manifest == buckets.Manifest.from_json(manifest.to_json(), source="text")
+    assert manifest == result.manifest == buckets.Manifest.load(tmp_path / "net.buckets.json")
     bucket, (port,) = manifest.pick(input=(9, 4)), manifest.inputs
-    assert bucket == buckets.Bucket("forward_9x4", {"input": (9, 4)}, {"output_0": (9, 3)}, bucket.cost)
-    cost, q = bucket.cost, port.quantization
-    assert cost == buckets.Cost(cost.flash_bytes, 0, cost.scratch_bytes, cost.planned_bytes, None, None)
-    assert port == buckets.Port(
-        "input", "float32", buckets.Quantization("int8", q.scale, q.zero_point, -128, 127)
+    assert (bucket.method, bucket.inputs, bucket.outputs) == (
+        "forward_9x4",
+        {"input": (9, 4)},
+        {"output_0": (9, 3)},
     )
-    fields = manifest.target, len(result.pte), manifest.pte_sha256, manifest.inputs, manifest.outputs
-    assert buckets.Manifest(*fields, manifest.buckets).saved_bytes == 0
+    records = [bucket, bucket.cost, port, port.quantization, manifest.padding, manifest.padding.crops[0]]
+    kinds = [buckets.Bucket, buckets.Cost, buckets.Port, buckets.Quantization, buckets.Padding, buckets.Crop]
+    assert list(map(type, records)) == kinds and buckets.Buffer
     method = result.methods[bucket.method]
-    assert (method.name, method.shapes, method.cpu_operators) == (bucket.method, bucket.inputs, ())
-    assert method.exported.module()(torch.randn(9, 4)).shape == (9, 3)
-    assert "lowered_module_0" in str(method.lowered.graph) and all(
-        each.tosa for each in method.delegates.values()
-    )
+    assert method.exported.module()(torch.ones(9, 4, dtype=torch.int8)).shape == (9, 3)
+    assert "lowered_module_0" in str(method.lowered.graph)
+    assert [each.method for each in result.only(bucket.method).manifest.buckets] == [bucket.method]
+    with testing.reference_runner(result) as run:
+        torch.testing.assert_close(run(*EXAMPLE), [model(*EXAMPLE).detach()], atol=0.05, rtol=0)
+    (zeros,) = buckets.Runner(manifest, lambda name, inputs: [torch.zeros(9, 3, dtype=torch.int8)])(*EXAMPLE)
+    assert zeros.shape == (5, 3) and callable(buckets.Runner.load)
     with pytest.raises(buckets.NoBucketError):
         manifest.pick((3, 4))
+    (tmp_path / "net.pte").write_bytes(b"another program")
     with pytest.raises(buckets.ManifestError):
-        buckets.Manifest.from_json("{}")
-    assert buckets.BucketError("cause", {"input": (2, 4)}).shapes == {"input": (2, 4)}
+        buckets.Manifest.load(tmp_path / "net.pte")
+    assert issubclass(buckets.BucketError, Exception) and Path(buckets.__file__).with_name("pick.h").exists()
 
 
 @pytest.mark.parametrize(
@@ -176,11 +190,14 @@ def test_buckets(tmp_path):
         "net.py --target TOSA-1.1+FP+INT+shape --quantize --calibration x.pt --inputs x.pt "
         "--trials 1 --seed 2 --shape input:3x4 --max-elements 99 --atol 0.1 --rtol 0 --jobs 1 --timeout 60 "
         "--reproducers saved --verbose",
-        "--allow-cpu net.py -t TOSA-1.0+FP --bucket 2x4 -o net.pte -j 1 -v",
+        "net.py -t ethos-u85-256 --bucket 2x4 -o net.pte -j 1 -v --calibration x.pt --min-sqnr 5 "
+        "--integer-io "
+        "--memory-mode Shared_Sram --system-config Ethos_U85_SYS_DRAM_Mid --max-scratch 9999 --share-weights "
+        "--share-state --bundled --file-per-bucket --allow-cpu sort,topk",
         "net.py -t TOSA-1.0+FP --bucket 2x4 --output net.pte --allow-cpu",
         "--stock static.py",
     ],
-    ids=["long", "short", "output", "stock"],
+    ids=["checking", "deploying", "output", "stock"],
 )
 def test_flags(flags, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

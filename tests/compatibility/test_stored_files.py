@@ -1,4 +1,4 @@
-"""What release 48c527a wrote still opens, and replays."""
+"""What releases 48c527a and 62ebd4c wrote still opens, and replays."""
 
 import json
 from pathlib import Path
@@ -10,11 +10,12 @@ import arm_passes
 from arm_passes.buckets import Manifest
 from tests.schemas import validated
 
-STORED = Path(__file__).with_name("release_0_1_0")
+STORED, LATER = (Path(__file__).with_name(each) for each in ("release_0_1_0", "release_62ebd4c"))
 
 
-def test_the_report_meets_the_schema():
-    assert [each["exit_code"] for each in validated("report", STORED / "report.json")["reports"]] == [1, 0]
+@pytest.mark.parametrize(("folder", "codes"), [(STORED, [1, 0]), (LATER, [1])])
+def test_the_report_meets_the_schema(folder, codes):
+    assert [each["exit_code"] for each in validated("report", folder / "report.json")["reports"]] == codes
 
 
 def test_the_schema_refuses_a_report_without_its_trials(tmp_path):
@@ -43,3 +44,9 @@ def test_the_reproducer_replays_its_fault():
     (fault,) = arm_passes.verify(STORED / "reproducer").faults
     assert (fault.stage, fault.blame.pass_name) == ("numerics", "InsertDynamicPaddingPass")
     assert fault.shapes == {"image": (1, 3, 8, 8)}
+
+
+def test_a_reproducer_of_buckets_replays_with_its_settings():
+    report = arm_passes.verify(LATER / "reproducer")
+    assert [each.shapes for each in report.faults] == [{"x": (4, 4)}, {"x": (9, 4)}]
+    assert "--max-scratch is 8" in report.faults[0].message and report.manifest.inputs[0].dtype == "int8"

@@ -44,7 +44,7 @@ def test_operators_on_the_cpu_come_with_reasons():
 
 def test_nothing_delegated_is_no_pass():
     report = arm_passes.verify(One(lambda x: x.sort(1).values).eval(), (torch.randn(2, 5),))
-    assert not report and "nothing was delegated" in report.faults[0].message
+    assert not report.ok and "nothing was delegated" in report.faults[0].message
 
 
 def test_inputs_and_calibration_from_files(tmp_path):

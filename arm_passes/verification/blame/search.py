@@ -16,13 +16,13 @@ from arm_passes.lowering.pipeline.observer import Observer, Step
 from arm_passes.model.errors import ExecutionError, summarize
 from arm_passes.model.quantize import is_quantized
 from arm_passes.model.samples import Sample
+from arm_passes.running.compare import Difference, Tolerance, compare
+from arm_passes.running.reference import DelegateCall, ReferenceRunner
 from arm_passes.upstream.torch_private import pytree
 from arm_passes.verification.blame.nodes import blame_on
 from arm_passes.verification.blame.simulate import simulate, trace
 from arm_passes.verification.blame.snapshot import Snapshot
-from arm_passes.verification.compare import Difference, Tolerance, compare
 from arm_passes.verification.report.data import Blame
-from arm_passes.verification.runners.reference import DelegateCall, ReferenceRunner
 from arm_passes.verification.stepwise import InStep
 
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16)

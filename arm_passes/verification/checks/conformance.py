@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from arm_passes.running.pool import find_tool
 from arm_passes.verification.report.data import Finding
-from arm_passes.verification.runners.pool import find_tool
 
 _EXTENSIONS = {"cf": "controlflow", "var": "variable", "u55": None}  # Where tosa-opt's name is another.
 _ERROR = re.compile(r"error: (?:'tosa\.(\w+)' op )?(.*)")
@@ -22,9 +22,9 @@ def _target(spec: Any) -> str:
             f"specification_version={'1.0' if spec.version.minor == 0 else '1.1.draft'}",
             f"profiles={','.join(f'pro_{each.lower()}' for each in spec.profiles)}",
             f"level={'8k' if spec.level_8k else 'none'}",
-            *[f"extensions={extensions}"] * bool(extensions),
+            f"extensions={extensions}" if extensions else "",
         ]
-    )
+    ).strip()
 
 
 def _violations(tosa: bytes, spec: Any, timeout: float) -> list[tuple[str, str]]:

@@ -20,8 +20,8 @@ from arm_passes.model.exported import Model, Source
 from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes, format_shapes
 from arm_passes.model.sizes import Sizes, SizeSpace, bind, expression
+from arm_passes.running.compare import Tolerance, compare
 from arm_passes.symbolic.ranges import shape_env_of, sizes_left_out
-from arm_passes.verification.compare import Tolerance, compare
 from arm_passes.verification.report.data import Blame, Finding
 
 _SCAN = 1024  # sizes at the bottom of each range. Export's guards are consulted for the rest.

@@ -7,9 +7,9 @@ from typing import Any
 
 from arm_passes.model.graphs import Result, State
 from arm_passes.model.samples import Sample
-from arm_passes.verification.compare import Difference, Tolerance, compare, output_names
+from arm_passes.running.compare import Difference, Tolerance, compare, output_names
+from arm_passes.running.eager import EagerRunner, Hook
 from arm_passes.verification.rounding import rounding_slack
-from arm_passes.verification.runners.eager import EagerRunner, Hook
 from arm_passes.verification.stepwise import InStep, Stray
 
 
@@ -101,7 +101,7 @@ class Judge:
             outputs = actual.outputs[-len(expected.outputs) :] if actual.written is None else actual.outputs
             actual.outputs = outputs
             each = self._one_call(call, state, actual, expected)
-            problem = each.problem and each.problem + f" in call {turn + 1}" * (turn > 0)
+            problem = f"{each.problem} in call {turn + 1}" if each.problem and turn else each.problem
             float_error = compare(outputs, due.outputs, self.tolerance).error if self.is_quantized else None
             found.append(dataclasses.replace(each, float_error=float_error, problem=problem))
             state = (expected.state if actual.state is None else actual.state) or {}

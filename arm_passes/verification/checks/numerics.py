@@ -1,50 +1,58 @@
 """The third link: runs the sizes, then shrinks and blames the first failure."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
-from arm_passes.model.errors import UsageError
+from arm_passes.model.errors import TimedOutError, UsageError
+from arm_passes.model.exported import Model
 from arm_passes.model.samples import Sample
 from arm_passes.model.sizes import Sizes
+from arm_passes.model.words import count, format_error
+from arm_passes.running.compare import Tolerance
 from arm_passes.verification.blame.nodes import blame_on
-from arm_passes.verification.blame.search import Verdict, attempt, blame_lowering
+from arm_passes.verification.blame.search import Verdict, attempt
 from arm_passes.verification.checks.trials import Run, Trials
 from arm_passes.verification.inputs.sizes import shrink
+from arm_passes.verification.inputs.values import make_sample
+from arm_passes.verification.inputs.variants import variants_of
 from arm_passes.verification.report.data import Finding, Outcome
-from arm_passes.verification.report.text import count, format_error
-from arm_passes.verification.runners.integers import IntegerRunner, as_taken
-from arm_passes.verification.runners.reference import ReferenceRunner
 
 Progress = Callable[[str], None]
-Remake = Callable[[Sample, Sizes], Sequence[Sample]]
-"""Samples like one, at other sizes."""
+Blamer = Callable[[Sequence[Sample], Tolerance], Verdict]
 
 
-def _smallest_failure(trials: Trials, run: Run, remake: Remake) -> Run:
-    smallest = run
+def _like(sample: Sample, model: Model, sizes: Sizes, seed: int) -> list[Sample]:
+    """Samples of the same kind as ``sample``, at other sizes."""
+    made = make_sample(model, sizes, "shrunk", seed)
+    if sample.forced or not sample.style:
+        return [dataclasses.replace(made, style=sample.style, forced=sample.forced)]
+    return [each for each in variants_of(model, made, seed) if each.style == sample.style]
+
+
+def _smallest_failure(trials: Trials, run: Run, seed: int) -> Run:
+    smallest, model = run, trials.original.model
 
     def fails(sizes: Sizes) -> bool:
         nonlocal smallest
-        runs = map(trials.run, remake(run.sample, sizes))
+        runs = map(trials.run, _like(run.sample, model, sizes, seed))
         failed = next((each for each in runs if each.trial.status == "failed"), None)
         smallest = failed if failed and failed.sample.volume <= smallest.sample.volume else smallest
         return failed is not None
 
-    shrink(trials.original.model.space, run.sample.sizes, fails)
+    shrink(model.space, run.sample.sizes, fails)
     return smallest
 
 
-def _explain(trials: Trials, run: Run, remake: Remake | None, progress: Progress) -> tuple[Finding, Sample]:
-    verdict, runner = Verdict(), trials.runner
-    hung = "--timeout" in run.trial.message  # Each further run would take as long.
-    if remake and not hung:
+def _explain(
+    trials: Trials, run: Run, seed: int | None, blamer: Blamer | None, progress: Progress
+) -> tuple[Finding, Sample]:
+    verdict, has_hung = Verdict(), isinstance(run.error, TimedOutError)  # Further runs would take as long.
+    if seed is not None and not has_hung:
         progress("looking for the smallest failing size")
-        run = _smallest_failure(trials, run, remake)
-    calls = trials.calls(run.sample)
-    if isinstance(runner, IntegerRunner):
-        calls, runner = [as_taken(runner.manifest, each) for each in calls], runner.inner_runner
-    if isinstance(runner, ReferenceRunner) and not hung:
+        run = _smallest_failure(trials, run, seed)
+    if blamer and not has_hung:
         progress("looking for the pass at fault")
-        verdict = attempt(lambda: blame_lowering(runner, calls, trials.judge.tolerance))
+        verdict = attempt(lambda: blamer(trials.calls(run.sample), trials.judge.tolerance))
     blame, stray = verdict.blame, run.judgement and run.judgement.stray
     if blame is None and stray:
         blame = blame_on("unknown", stray.node)
@@ -53,9 +61,15 @@ def _explain(trials: Trials, run: Run, remake: Remake | None, progress: Progress
 
 
 def check_numerics(
-    groups: Sequence[tuple[Trials, Sequence[Sequence[Sample]]]], remake: Remake | None, progress: Progress
+    groups: Sequence[tuple[Trials, Sequence[Sequence[Sample]]]],
+    seed: int | None,
+    blamer: Blamer | None,
+    progress: Progress,
 ) -> tuple[list[Run], Outcome]:
-    """Each group has the samples of each of its sizes. Without ``remake``, a failure is not shrunk."""
+    """Each group has the samples of each of its sizes.
+
+    A failure is shrunk with values from ``seed``, and laid to a pass by ``blamer``, if those are given.
+    """
     owners = {id(run): (trials, run) for trials, sizes in groups for run in trials.run_all(sizes, progress)}
     runs, trials = (
         sorted((run for _, run in owners.values()), key=lambda run: run.sample.volume),
@@ -75,13 +89,17 @@ def check_numerics(
             "the model itself gives NaN, and those elements were not compared; --inputs takes valid ones"
         )
         findings.append(Finding("numerics", message, fatal=False))
-    ran = count(len(runs) - len(skipped), "size")
+    ran, unit = count(len(ran_at), "size"), "steps" if any(trials.judge.tolerance.steps) else "absolute"
+    facts: dict[str, object] = {"trials": results, "unit": unit}
+    if any(high is None for _, high in trials.original.model.space.ranges.values()):
+        facts["run_up_to"] = ran_at[-1]
     if failures := [run for run in runs if run.trial.status == "failed"]:
-        fault, sample = _explain(*owners[id(failures[0])], remake, progress)
-        return runs, Outcome("numerics", f"{len(failures)} of {ran} wrong", [*findings, fault], sample)
-    is_in_steps = any(trials.judge.tolerance.steps)
-    error = format_error(max(trial.error or 0 for trial in results), "steps" if is_in_steps else "absolute")
+        fault, sample = _explain(*owners[id(failures[0])], seed, blamer, progress)
+        return runs, Outcome("numerics", f"{len(failures)} of {ran} wrong", [*findings, fault], sample, facts)
+    error = format_error(max(trial.error or 0 for trial in results), unit)
     summary = f"{ran}, at most {error} from {'the quantized model' if trials.judge.is_quantized else 'eager'}"
-    if is_in_steps and (floats := [trial.float_error for trial in results if trial.float_error is not None]):
+    if unit == "steps" and (
+        floats := [trial.float_error for trial in results if trial.float_error is not None]
+    ):
         summary += f" and {round(max(floats))} from float"
-    return runs, Outcome("numerics", summary, findings)
+    return runs, Outcome("numerics", summary, findings, facts=facts)

@@ -9,8 +9,8 @@ import torch
 from arm_passes.buckets.manifest import Quantization
 from arm_passes.model.graphs import Result, State
 from arm_passes.model.samples import Sample
+from arm_passes.running.compare import compare, distance, output_names
 from arm_passes.verification.checks.judge import Judge, Judgement
-from arm_passes.verification.compare import compare, distance, output_names
 from arm_passes.verification.fitted import Fitted
 
 _DRAWS = 4

@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import sympy
 
 from arm_passes.lowering.pipeline.driver import observing
 from arm_passes.model.errors import root_cause
 from arm_passes.model.exported import Model
+from arm_passes.model.lower import Method
 from arm_passes.model.shapes import Shapes
+from arm_passes.model.words import count
 from arm_passes.symbolic import find_raw_symints
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.verification.blame.nodes import blame_on, node_at
@@ -18,7 +20,6 @@ from arm_passes.verification.checks.pass_events import Event, EventRecorder
 from arm_passes.verification.inputs.sizes import counterexample
 from arm_passes.verification.report.data import Finding, Outcome
 from arm_passes.verification.report.stage_log import crash
-from arm_passes.verification.report.text import count
 
 
 class PassFaults:
@@ -58,8 +59,9 @@ class PassFaults:
             blame = blame_on("the TOSA serializer", node_at(error))
         return dataclasses.replace(crash(stage, error), blame=blame, shapes=self._size)
 
-    def outcomes(self, failed_passes: set[str], is_complete: bool) -> Iterator[Outcome]:
-        """``failed_passes`` are those for which our partitioner left operators on the CPU."""
+    def outcomes(self, methods: Sequence[Method]) -> Iterator[Outcome]:
+        """``methods`` is empty if the lowering did not finish."""
+        failed_passes = {each.failed_pass for m in methods for each in m.cpu_operators if each.failed_pass}
         blamed: dict[str, list[str]] = {"raw-symints": [], "guards": [], "lower": []}
         findings, repaired = [], set()
         for event, model in self._events:
@@ -95,7 +97,7 @@ class PassFaults:
         clean = f"none left; repaired after {count(len(repaired), 'pass')}" if repaired else "none"
         for stage, nothing in (("raw-symints", clean), ("guards", "none added"), ("lower", "")):
             own = [each for each in findings if each.stage == stage]
-            if own or (is_complete and nothing):
+            if own or (methods and nothing):
                 yield Outcome(stage, nothing and (_listed(blamed[stage]) if own else nothing), own)
 
     def _breaking(self, guard: sympy.Basic, model: Model) -> Shapes | None:

@@ -7,32 +7,31 @@ from torch import fx
 
 from arm_passes.model.exported import Model
 from arm_passes.model.samples import Sample
+from arm_passes.running.compare import Tolerance, compare
+from arm_passes.running.eager import EagerRunner
 from arm_passes.verification.blame.search import attempt, blame_passes
 from arm_passes.verification.checks.judge import Judge
 from arm_passes.verification.checks.trials import Trials
-from arm_passes.verification.compare import Tolerance, compare
 from arm_passes.verification.report.data import Finding, Outcome
-from arm_passes.verification.runners.eager import EagerRunner
 
 
 def check_prepared(
     original: EagerRunner, prepared: fx.GraphModule, samples: Sequence[Sample], annotate: Callable[[], object]
-) -> Outcome | None:
-    """None if it does. ``annotate`` runs the quantizer's passes on the float model again."""
+) -> list[Outcome]:
+    """Nothing if it does. ``annotate`` runs the quantizer's passes on the float model again."""
     trials = Trials(EagerRunner(original.model, prepared), Judge(original, Tolerance()), original, jobs=1)
     runs = map(trials.run, sorted(samples, key=lambda each: each.volume))
     if (run := next((each for each in runs if each.trial.status == "failed"), None)) is None:
-        return None
+        return []
     expected = original.call(run.sample, {}).outputs
     verdict = attempt(
         lambda: blame_passes(
             annotate, run.sample.inputs, lambda outputs, _: compare(outputs, expected, Tolerance())
         )
     )
-    problem = run.trial.message.replace("an operator on the CPU", "it")
-    message = f"the quantizer changes the model before anything is rounded: {problem}"
+    message = f"the quantizer changes the model before anything is rounded: {run.trial.message}"
     finding = Finding("numerics", message, verdict.blame, run.sample.shapes)
-    return Outcome("numerics", "the prepared model differs from the float one", [finding], run.sample)
+    return [Outcome("numerics", "the prepared model differs from the float one", [finding], run.sample)]
 
 
 def check_initial_state(original: Model, converted: Model) -> list[Finding]:

@@ -12,10 +12,10 @@ from torch import fx
 from arm_passes.lowering.provenance import source_line
 from arm_passes.model.graphs import State, is_dequantize, is_quantize, operator_name, short_name
 from arm_passes.model.samples import Sample
+from arm_passes.running.compare import decibels, output_names
+from arm_passes.running.eager import EagerRunner, Hook
 from arm_passes.upstream.torch_private import pytree
-from arm_passes.verification.compare import decibels, output_names
 from arm_passes.verification.report.data import POOR, Finding, Layer
-from arm_passes.verification.runners.eager import EagerRunner, Hook
 
 _ANOTHER_MODEL = 10  # dB, with exact activations
 _CLEAN = 45  # dB: all that eight bits give, so a fall to here is no loss of a layer's own
@@ -49,6 +49,14 @@ def _recording(values: dict[fx.Node, list[torch.Tensor]], exact: bool) -> Hook:
     return hook
 
 
+def _is_swamped_by_a_mask(values: torch.Tensor, step: Any) -> bool:
+    values = values[values.isfinite()].float()
+    if not len(values) or (lowest := float(values.min())) > -50:
+        return False
+    rest = values[values > lowest / 2]
+    return bool(len(rest) and len(values) - len(rest) > 1 and rest.std() * 4 < _FEW_STEPS * step)
+
+
 def _cause(quantize: fx.Node, values: torch.Tensor) -> str | None:
     """What is wrong with the range that a layer's exact ``values`` are given."""
     step, zero, least, most = (float(each) for each in quantize.args[1:5])  # type: ignore[arg-type]
@@ -59,10 +67,10 @@ def _cause(quantize: fx.Node, values: torch.Tensor) -> str | None:
     outside = ((values / step + zero < least - 4) | (values / step + zero > most + 4)).float().mean()
     if outside > 0.01:
         return f"{float(outside):.0%} of its values lie outside the calibrated range; calibrate on more data"
-    lowest = float(values.min())
-    rest = values[values > lowest / 2]
-    if lowest <= -50 and len(rest) and len(values) - len(rest) > 1 and rest.std() * 4 < _FEW_STEPS * step:
-        return f"a mask's fill value of about {lowest:.3g} takes up its range; fill with -20 or so"
+    if _is_swamped_by_a_mask(values, step):
+        return (
+            f"a mask's fill value of about {float(values.min()):.3g} takes up its range; fill with -20 or so"
+        )
     busy = values[values != 0]
     if len(busy) and float(busy.quantile(0.98) - busy.quantile(0.02)) < _FEW_STEPS * step:
         return "a few outliers take up its range; give it 16 bits, or keep it in float"
@@ -91,23 +99,25 @@ def _worst_layers(converted: EagerRunner, samples: Sequence[Sample]) -> list[Lay
         following[node] = min((own.get(user, following[user]) for user in node.users), default=_CLEAN)
         following[node] = -math.inf if node.op == "output" else following[node]
     reached: dict[fx.Node, float] = {}
-    falls = []
+    falls, masked = [], []
     for node in nodes:
         before = reached[node] = min((reached[each] for each in node.all_input_nodes), default=_CLEAN)
         if node in own:
             reached[node] = min(max(own[node], following[node]), _CLEAN)
-            cause = _cause(node, torch.cat([each.flatten() for each in exact[node]]))
+            cause = _cause(node, values := torch.cat([each.flatten() for each in exact[node]]))
             layer = node.all_input_nodes[0]
             if not cause and short_name(layer) in ("rsqrt", "reciprocal") and own[node] < POOR:
                 cause = (
                     "it divides by a sum with few steps to it, as a norm or a softmax does; give it 16 bits"
                 )
             found = Layer(layer.name, operator_name(layer), source_line(layer), round(own[node], 1), cause)
-            falls += [(before - reached[node], found)] * (before > reached[node] or "mask" in (cause or ""))
+            if cause and _is_swamped_by_a_mask(values, node.args[1]):
+                masked.append(found)
+            if before > reached[node]:
+                falls.append((before - reached[node], found))
     falls.sort(key=lambda each: -each[0])
     worst = [layer for _, layer in falls[:_LAYERS]]
-    masked = [layer for _, layer in falls if "mask" in (layer.cause or "")]
-    return worst + masked[: not any(each in worst for each in masked)]
+    return worst if any(each in worst for each in masked) else worst + masked[:1]
 
 
 def sqnr_of(actual: Sequence[Sequence[Any]], expected: Sequence[Sequence[Any]]) -> list[float | None]:

@@ -9,10 +9,10 @@ from torch.export import ExportedProgram
 from arm_passes.model.exported import Model
 from arm_passes.model.graphs import all_nodes, operator_name
 from arm_passes.model.sizes import expression, user_placeholders
+from arm_passes.running.compare import Tolerance, compare
 from arm_passes.upstream import tools
 from arm_passes.upstream.arm import aten_op
 from arm_passes.upstream.torch_private import pytree
-from arm_passes.verification.compare import Tolerance, compare
 from arm_passes.verification.report.data import Finding, Outcome
 
 

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 
 import torch
 
-from arm_passes.model.errors import ExecutionError, UsageError, summarize
+from arm_passes.model.errors import ExecutionError, KilledError, UnpredictableError, UsageError, summarize
 from arm_passes.model.graphs import Result
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import format_shapes
+from arm_passes.running.base import Runner
+from arm_passes.running.eager import EagerRunner
 from arm_passes.verification.checks.judge import Judge, Judgement
 from arm_passes.verification.inputs.variants import calls_of, variants_of
 from arm_passes.verification.report.data import Status, Trial
-from arm_passes.verification.runners.base import Runner
-from arm_passes.verification.runners.eager import EagerRunner
-from arm_passes.verification.runners.pool import KilledError
 
 
 @contextlib.contextmanager
@@ -39,6 +38,7 @@ class Run:
     trial: Trial
     judgement: Judgement | None = None
     has_nan: bool = False
+    error: Exception | None = None
 
 
 def _tensors(results: Sequence[Result]) -> list[torch.Tensor]:
@@ -62,7 +62,7 @@ class Trials:
         def ended(status: Status, message: str, has_nan: bool = False) -> Run:
             return Run(sample, Trial(sample.shapes, sample.why, status, message=message), has_nan=has_nan)
 
-        calls, where = self.calls(sample), f", with {sample.style}" * bool(sample.style)
+        calls, where = self.calls(sample), f", with {sample.style}" if sample.style else ""
         try:
             floats = self.original.run_accepted_calls(calls)
         except Exception as error:
@@ -82,10 +82,12 @@ class Trials:
                 "skipped", f"at {format_shapes(sample.shapes)}, {error}; lower --jobs or --max-elements"
             )
         except Exception as error:
-            if has_nan and "UNPREDICTABLE" in str(error):  # TOSA's word for an operand outside the domain.
+            if has_nan and isinstance(error, UnpredictableError):
                 return ended("skipped", nan, has_nan)
-            place = "a delegate" if isinstance(error, ExecutionError) else "an operator on the CPU"
-            return ended("failed", f"{place} fails{where}: {summarize(error)}")
+            place = "a delegate" if isinstance(error, ExecutionError) else "an operator in torch"
+            return dataclasses.replace(
+                ended("failed", f"{place} fails{where}: {summarize(error)}"), error=error
+            )
         found = self.judge.judge(calls, results, floats)
         message = found.problem and found.problem + where
         status = "failed" if message else "passed"

@@ -69,7 +69,7 @@ def with_boundaries(
 ) -> list[Sample]:
     """Sizes at which the graph changes course replace random ones. By default a few more may run."""
     spare = [each for each in samples if each.why == "random"]
-    wanted = wanted[: len(spare) + _MORE_TRIALS * (options.trials == Options.trials)]
+    wanted = wanted[: len(spare) + (_MORE_TRIALS if options.trials == Options.trials else 0)]
     wanted = [each for each in wanted if model.space.elements(each) <= options.max_elements]
     dropped = [each for each in spare if each.sizes not in wanted][
         : sum(all(s.sizes != each for s in spare) for each in wanted)

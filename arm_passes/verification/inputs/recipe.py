@@ -1,13 +1,16 @@
 """Reconciles the user's own quantizer, compile spec and converted model with the options."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import torch
 from torch.export import ExportedProgram
 
 from arm_passes.model.errors import UsageError
-from arm_passes.model.exported import Model, Recipe, export_like
-from arm_passes.model.quantize import is_quantized
+from arm_passes.model.exported import Model, Recipe, Source, export_like
+from arm_passes.model.quantize import is_quantized, why_not_to_quantize
 from arm_passes.model.target import Target
-from arm_passes.verification.options import Options
+from arm_passes.verification.options import EXAMPLE, Options
 
 _INT8 = "TOSA-1.1+INT+shape"
 
@@ -27,7 +30,7 @@ def target_for(recipe: Recipe, options: Options, is_named: bool) -> Target:
     if spec is None:
         name = options.target
         if recipe.quantizes and not is_named:
-            name = _INT8 + "+int16" * _has_16_bits(recipe)
+            name = f"{_INT8}+int16" if _has_16_bits(recipe) else _INT8
         return Target.named(name, options.stock, **board)
     target = Target.of(spec, options.stock)
     if is_named:
@@ -48,6 +51,39 @@ def _has_16_bits(recipe: Recipe) -> bool:
     return getattr(activations, "dtype", None) == torch.int16 or any(
         torch.int16 in each.args for each in nodes
     )
+
+
+def quantizer_for(target: Target, recipe: Recipe, options: Options) -> Any:
+    return target.quantizer(recipe.quantizer, recipe.quantization_config)
+
+
+def split_calibration(calibration: Iterable[Any] | str | None) -> tuple[list[str], Iterable[Any] | None]:
+    """The ``calibration`` argument of the API, as ``calibration_files`` and as samples in memory."""
+    if isinstance(calibration, str) and calibration != EXAMPLE:
+        raise UsageError(f'calibration takes samples or "{EXAMPLE}"; name a file with calibration_files')
+    return ([EXAMPLE], None) if isinstance(calibration, str) else ([], calibration)
+
+
+def check_quantizing(source: Source, target: Target, options: Options, needs_data: bool) -> None:
+    """Refuses, before any long work, what cannot be quantized as asked.
+
+    ``needs_data`` is for a program that will be deployed, unless samples have come from memory.
+    """
+    recipe = source.recipe
+    if why := why_not_to_quantize(source.model, target.spec, options.quantize or recipe.quantizes):
+        if options.min_sqnr is not None:
+            raise UsageError(
+                f"--min-sqnr can check nothing ({why}): it compares a float model with its quantized form. "
+                "Give the float model with a target that quantizes, or with ModelConverted"
+            )
+        return
+    quantizer_for(target, recipe, options)
+    if needs_data and recipe.converted is None and not options.calibration_files:
+        raise UsageError(
+            "a program that is quantized for deployment needs real calibration data: give samples with "
+            "--calibration FILE, or calibration=[...] in Python. To try the flow on the example inputs "
+            'alone, give --calibration example, or calibration="example"'
+        )
 
 
 def converted_model(model: Model, converted: torch.nn.Module | ExportedProgram) -> Model:

@@ -37,9 +37,8 @@ def tables_of(placeholder: fx.Node) -> list[tuple[int, bool]]:
                 axis = where if isinstance(where, int) else 0
                 axis = where.index(index) if isinstance(where, (list, tuple)) and index in where else axis
                 size = user.all_input_nodes[0].meta["val"].shape[axis]
-                found += [(size, name.startswith(("index_put", "index_copy", "scatter")))] * isinstance(
-                    size, int
-                )
+                if isinstance(size, int):
+                    found.append((size, name.startswith(("index_put", "index_copy", "scatter"))))
             elif torch.is_tensor(value) and value.dtype in (torch.int32, torch.int64):
                 waiting.append(user)
     return found

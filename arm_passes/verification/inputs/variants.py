@@ -142,5 +142,5 @@ def calls_of(model: Model, sample: Sample, has_state: bool) -> list[Sample]:
         return [sample, *sample.then]
     return [
         sample,
-        *(dataclasses.replace(sample, inputs=later(turn)) for turn in range(1, _CALLS * has_state)),
+        *(dataclasses.replace(sample, inputs=later(turn)) for turn in range(1, _CALLS if has_state else 1)),
     ]

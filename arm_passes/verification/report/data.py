@@ -98,12 +98,14 @@ class Proof:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a check returns. ``sample`` shows the fault, if one does."""
+    """What a stage or a check returns. ``sample`` shows the fault, and ``facts`` are fields of the report."""
 
     stage: str
-    summary: str
+    summary: str = ""
     findings: Sequence[Finding] = ()
     sample: Any = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
 
 @dataclass
@@ -160,6 +162,3 @@ class ReportData:
             self, dict_factory=lambda items: {k: v for k, v in items if not k.startswith("graph_")}
         )
         return {"ok": self.ok, "exit_code": self.exit_code, "delegated_share": self.delegated_share, **entry}
-
-    def __bool__(self) -> bool:
-        return self.ok

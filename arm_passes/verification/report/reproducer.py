@@ -11,10 +11,9 @@ from pathlib import Path
 import torch
 
 from arm_passes.buckets.manifest import manifest_path
+from arm_passes.buckets.parts import Part
 from arm_passes.model.errors import UsageError
-from arm_passes.model.exported import Model
 from arm_passes.model.samples import Sample
-from arm_passes.model.shapes import Shapes
 from arm_passes.verification.options import Options
 from arm_passes.verification.report.data import ReportData, versions
 
@@ -23,42 +22,27 @@ PROGRAM = "program.pt2"
 _FORMAT = "arm-passes-reproducer"
 _MANIFEST = "reproducer.json"
 _INPUTS = "inputs.pt"
-_SETTINGS = {
-    "target": str,
-    "stock": bool,
-    "quantize": bool,
-    "buckets": list,
-    "allow_cpu": (bool, list),
-    "atol": (int, float, type(None)),
-    "rtol": (int, float, type(None)),
-    "timeout": (int, float),
-    "max_elements": int,
-}
-
-
-_LATER_SETTINGS = (
-    "memory_mode",
-    "system_config",
-    "max_scratch",
-    "share_weights",
-    "integer_io",
-    "min_sqnr",
-    "share_state",
-)
 _PTE = "program.pte"
+_SETTINGS = (
+    *("target", "stock", "quantize", "buckets", "allow_cpu", "atol", "rtol", "timeout", "max_elements"),
+    *(
+        "memory_mode",
+        "system_config",
+        "max_scratch",
+        "share_weights",
+        "share_state",
+        "integer_io",
+        "min_sqnr",
+    ),
+)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Evidence:
-    """What a reproducer is made of: a float ``model``, a ``program`` to replay, and samples that fail.
+    """A part, and the ``program`` that replays it, saved before any pass could narrow its ranges."""
 
-    Passes narrow a program's symbols, so it is saved before they run.
-    """
-
-    model: Model
+    part: Part
     program: bytes
-    buckets: list[Shapes]
-    samples: list[Sample] = dataclasses.field(default_factory=list)
 
 
 def _new_folder(parent: Path, name: str) -> Path:
@@ -95,7 +79,7 @@ def save_reproducer(
             "format": _FORMAT,
             "version": VERSION,
             "versions": versions(),
-            "options": {name: getattr(options, name) for name in (*_SETTINGS, *_LATER_SETTINGS)},
+            "options": {name: getattr(options, name) for name in _SETTINGS},
             "passes_from": passes_from and str(passes_from),
             "findings": report.to_dict()["findings"],
         }
@@ -117,18 +101,13 @@ def read_reproducer(folder: Path, options: Options) -> tuple[Options, Path | Non
             raise UsageError(
                 f"{path} has version {manifest['version']}; this release reads version {VERSION}"
             )
-        settings = {name: manifest["options"][name] for name in _SETTINGS}
-        for name, kind in _SETTINGS.items():
-            if not isinstance(settings[name], kind):  # type: ignore[arg-type]
-                raise TypeError(f"{name} is {settings[name]!r}")
-        settings |= {
-            name: manifest["options"][name] for name in _LATER_SETTINGS if name in manifest["options"]
-        }
+        settings = {name: value for name, value in manifest["options"].items() if name in _SETTINGS}
+        Options(**settings)  # Refuses a value that no option takes.
         settings |= {"pte": folder / _PTE} if (folder / _PTE).exists() else {}
         passes_from = Path(manifest["passes_from"]) if manifest["passes_from"] else None
     except UsageError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (AttributeError, OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path} is damaged: {error!r}") from error
     if passes_from and not passes_from.is_file():
         raise UsageError(

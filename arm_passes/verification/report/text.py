@@ -5,22 +5,17 @@ import shlex
 import textwrap
 from collections import Counter
 
+from tabulate import tabulate
+
 from arm_passes.buckets.manifest import Manifest, manifest_path
 from arm_passes.model.shapes import format_shapes
+from arm_passes.model.words import count, format_error
 from arm_passes.verification.report.data import POOR, Finding, ReportData, Trial
 
 _LABELS = {"passed": ("ok", 32), "warning": ("warn", 33), "failed": ("FAIL", 31), "skipped": ("-", 2)}
 _MOST_ROWS = 16
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def format_error(error: float | None, unit: str) -> str:
-    if error is None:
-        return "-"
-    return count(round(error), "step") if unit == "steps" else f"{error:.1e}"
+_COSTS = {f"{name} B": f"{name}_bytes" for name in ("flash", "shared", "scratch", "planned")}
+_COSTS |= {"fast B": "fast_scratch_bytes", "cycles": "cycles"}
 
 
 def describe(finding: Finding) -> list[str]:
@@ -34,41 +29,34 @@ def describe(finding: Finding) -> list[str]:
     return [f"{label:<9} {text}" for label, text in rows if text]
 
 
-def _trial_rows(report: ReportData, verbose: bool) -> list[tuple[Trial | None, list[str]]]:
-    shown = report.trials
-    if not verbose and len(shown) > _MOST_ROWS:
-        kept = sorted(shown, key=lambda trial: trial.status != "failed")[:_MOST_ROWS]
-        shown = [trial for trial in shown if any(trial is each for each in kept)]
-    errors = ["from quantized", "from float"] if report.unit == "steps" else ["error"]
-    rows: list[tuple[Trial | None, list[str]]] = [(None, ["size", "chosen as", *errors])]
-    for trial in shown:
-        values = [format_error(each, report.unit) for each in (trial.error, trial.float_error)]
-        rows.append((trial, [format_shapes(trial.shapes), trial.why, *values[: len(errors)]]))
-    return rows
-
-
-def _aligned(rows: list[list[str]], numbers: bool = False) -> list[str]:
-    """With ``numbers``, all columns but the first are set to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    justify = str.rjust if numbers else str.ljust
-    return ["  ".join([row[0].ljust(widths[0]), *map(justify, row[1:], widths[1:])]).rstrip() for row in rows]
-
-
-def _cost_rows(manifest: Manifest) -> list[list[str]]:
-    costs = [bucket.cost for bucket in manifest.buckets]
-    columns: dict[str, list[int | None]] = {
-        "flash B": [cost.flash_bytes for cost in costs],
-        "shared B": [cost.shared_bytes for cost in costs],
-        "scratch B": [cost.scratch_bytes for cost in costs],
-        "fast B": [cost.fast_scratch_bytes for cost in costs],
-        "planned B": [cost.planned_bytes for cost in costs],
-        "cycles": [cost.cycles for cost in costs],
-    }
-    cells = [
-        [name, *(f"{each or 0:,}" for each in column)] for name, column in columns.items() if any(column)
+def _shown_trials(report: ReportData, verbose: bool) -> list[Trial]:
+    kept = sorted(report.trials, key=lambda trial: trial.status != "failed")[
+        : None if verbose else _MOST_ROWS
     ]
-    methods = ["method", *(bucket.method for bucket in manifest.buckets)]
-    return [list(row) for row in zip(methods, *cells, strict=True)]
+    return [trial for trial in report.trials if any(trial is each for each in kept)]
+
+
+def _trial_table(trials: list[Trial], unit: str) -> list[str]:
+    errors = ["from quantized", "from float"] if unit == "steps" else ["error"]
+    rows = [
+        [
+            format_shapes(each.shapes),
+            each.why,
+            format_error(each.error, unit),
+            format_error(each.float_error, unit),
+        ]
+        for each in trials
+    ]
+    cells = [["size", "chosen as", *errors], *(row[: 2 + len(errors)] for row in rows)]
+    return tabulate(cells, tablefmt="plain", disable_numparse=True).splitlines()
+
+
+def _cost_table(manifest: Manifest) -> list[str]:
+    columns: dict[str, list] = {"method": [bucket.method for bucket in manifest.buckets]}
+    for heading, name in _COSTS.items():
+        if any(column := [getattr(bucket.cost, name) or 0 for bucket in manifest.buckets]):
+            columns[heading] = column
+    return tabulate(columns, "keys", "plain", intfmt=",").splitlines()
 
 
 def _remarks(manifest: Manifest) -> list[str]:
@@ -102,8 +90,8 @@ def _verdict(report: ReportData) -> str:
     if report.run_up_to:
         parts.append(f"Values were run up to {format_shapes(report.run_up_to)} only.")
     if figures := [each for each in report.sqnr if each is not None]:
-        where, remark = " at the worst output" * (len(figures) > 1), ", which is poor" * (min(figures) < POOR)
-        parts.append(f"SQNR {min(figures):.1f} dB{where}{remark}.")
+        where = " at the worst output" if len(figures) > 1 else ""
+        parts.append(f"SQNR {min(figures):.1f} dB{where}{', which is poor' if min(figures) < POOR else ''}.")
     elif report.sqnr:
         parts.append("No float output has an SQNR.")
     if report.manifest and report.manifest.calibration == "example":
@@ -144,21 +132,17 @@ def render(
     lines += [f"  {label(each.status)}  {each.name:<14} {each.summary}".rstrip() for each in report.stages]
 
     if report.trials:
-        rows = _trial_rows(report, verbose)
-        lines.append("")
-        for (trial, _), text in zip(rows, _aligned([cells for _, cells in rows]), strict=True):
-            lines.append(f"  {label(trial.status)}  {text}" if trial else paint(f"        {text}", 2))
-        if hidden := len(report.trials) + 1 - len(rows):
+        shown = _shown_trials(report, verbose)
+        heading, *rows = _trial_table(shown, report.unit)
+        lines += ["", paint(f"        {heading}", 2)]
+        lines += [f"  {label(trial.status)}  {row}" for trial, row in zip(shown, rows, strict=True)]
+        if hidden := len(report.trials) - len(shown):
             lines.append(f"        and {hidden} more (--verbose)")
 
     if report.manifest:
-        heading, *costs = (f"        {text}" for text in _aligned(_cost_rows(report.manifest), numbers=True))
-        lines += [
-            "",
-            paint(heading, 2),
-            *costs,
-            *(wrap(each, " " * 8, " " * 8) for each in _remarks(report.manifest)),
-        ]
+        heading, *rows = (f"        {text}" for text in _cost_table(report.manifest))
+        lines += ["", paint(heading, 2), *rows]
+        lines += [wrap(each, " " * 8, " " * 8) for each in _remarks(report.manifest)]
 
     if report.worst_layers:
         lines += ["", "Layers that lose the most signal:"]

@@ -10,32 +10,30 @@ import torch
 
 from arm_passes.buckets.errors import ManifestError
 from arm_passes.buckets.manifest import Manifest, Quantization, manifest_path
-from arm_passes.buckets.parts import Part
 from arm_passes.lowering.records import CpuOperator
 from arm_passes.model.errors import UsageError, summarize
-from arm_passes.model.exported import Model, Recipe
+from arm_passes.model.exported import Model
 from arm_passes.model.files import check_file
-from arm_passes.model.quantize import is_quantized
-from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import Shapes
+from arm_passes.model.words import count
+from arm_passes.running.reference import Executor
+from arm_passes.running.stored import StoredRunner
+from arm_passes.running.vgf import VgfRuntime
 from arm_passes.upstream.flatbuffer import read_blocks
 from arm_passes.upstream.pte import StoredDelegate, StoredMethod, read_methods
 from arm_passes.upstream.tools import stock_class
 from arm_passes.verification.checks.conformance import check_conformance
 from arm_passes.verification.checks.delegation import not_allowed
+from arm_passes.verification.checks.numerics import Progress, check_numerics
 from arm_passes.verification.checks.other_scales import OtherScalesJudge
 from arm_passes.verification.checks.quantization import judge_sqnr, sqnr_of
+from arm_passes.verification.checks.trials import Run
 from arm_passes.verification.inputs.plan import with_variants
+from arm_passes.verification.integers import in_float
 from arm_passes.verification.options import Options
 from arm_passes.verification.report.data import Finding, Outcome, Proof
-from arm_passes.verification.report.reproducer import Evidence
-from arm_passes.verification.report.stage_log import StageLog
-from arm_passes.verification.report.text import count
-from arm_passes.verification.runners.integers import in_float
-from arm_passes.verification.runners.reference import Executor
-from arm_passes.verification.runners.stored import StoredRunner
-from arm_passes.verification.runners.vgf import VgfRuntime
-from arm_passes.verification.stages.running import run_trials, trials_of
+from arm_passes.verification.stages.job import Job
+from arm_passes.verification.stages.running import trials_of
 
 _NO_OPERATORS = ("executorch_prim::", "quantized_decomposed::", "aten::sym_", "aten::copy_")
 _OTHER_SCALES = (
@@ -149,72 +147,65 @@ def open_given_file(path: Path) -> GivenFile:
         raise UsageError(str(error)) from error
 
 
-def _inspect(given: GivenFile, options: Options, log: StageLog) -> None:
-    report, delegates, graphs = log.report, given.delegates, given.graphs
-    names = (
-        f"{each.name.replace('::', '.')}.{each.overload}"
-        for each in given.kernels
-        if not each.name.startswith(_NO_OPERATORS)
-    )
-    report.cpu_operators = [CpuOperator(each, each, "the file runs it on the CPU") for each in names]
-    report.delegates = len(delegates)
-    report.delegated_operators = sum(
-        bool(op.inputs) for tosa in graphs for op in read_blocks(tosa)[0].operators
-    )
+def inspect(given: GivenFile, options: Options) -> Outcome:
+    names = (each for each in given.kernels if not each.name.startswith(_NO_OPERATORS))
+    operators = (f"{each.name.replace('::', '.')}.{each.overload}" for each in names)
+    left = [CpuOperator(each, each, "the file runs it on the CPU") for each in operators]
     findings = check_conformance(
-        graphs, stock_class("TOSA", "CompileSpec")(given.target).tosa_spec, options.timeout
+        given.graphs, stock_class("TOSA", "CompileSpec")(given.target).tosa_spec, options.timeout
     )
-    findings += (
-        [] if isinstance(options.allow_cpu, bool) else not_allowed(report.cpu_operators, options.allow_cpu)
+    if not isinstance(options.allow_cpu, bool):
+        findings += not_allowed(left, options.allow_cpu)
+    delegated = sum(bool(op.inputs) for tosa in given.graphs for op in read_blocks(tosa)[0].operators)
+    facts = {"cpu_operators": left, "delegates": len(given.delegates), "delegated_operators": delegated}
+    summary = (
+        f"{count(len(given.delegates), 'delegate')} in {count(len(given.methods), 'method')} of {options.pte}"
     )
-    summary = f"{count(len(delegates), 'delegate')} in {count(len(given.methods), 'method')} of {options.pte}"
-    log.record(Outcome("lower", summary, findings))
+    return Outcome("lower", summary, findings, facts=facts)
 
 
-def check_given_file(
+def _own_sqnr(runs: Sequence[Run], ours: Sequence[float | None], least: float) -> list[Outcome]:
+    """``ours`` is the figure of our own quantization, which stands in where the file gives no floats."""
+    runs = [each for each in runs if each.sample.why not in ("--bucket", "--shape")] or runs
+    if not (pairs := [pair for each in runs if each.judgement for pair in each.judgement.beside_float]):
+        return []
+    figures = zip(sqnr_of(*zip(*pairs, strict=True)), ours, strict=True)
+    sqnr = [other if own is None else own for own, other in figures]
+    findings = judge_sqnr(sqnr, least, "That is the file's own figure; --inputs measures it on real data")
+    return [
+        Outcome("quantize", "", findings, facts={"sqnr": sqnr, "worst_layers": []}, notes=[_OTHER_SCALES])
+    ]
+
+
+def run(
+    job: Job,
     given: GivenFile,
-    part: Part,
-    recipe: Recipe,
-    options: Options,
-    samples: Sequence[Sample],
     executor: Executor,
     vgf: VgfRuntime | None,
-    log: StageLog,
-    evidence: Sequence[Evidence],
-) -> None:
-    """Unless the user gives the converted model too, a quantized file has scales that we cannot know."""
-    with log.running("lower"):
-        _inspect(given, options, log)
-    shapes = given.shapes(part.original)
+    our_sqnr: Sequence[float | None],
+    progress: Progress,
+) -> list[Outcome]:
+    """Unless the user gives the converted model too, a quantized file has other scales than our reference."""
+    (part,), options, shapes = job.parts, job.options, given.shapes(job.model)
     stored = StoredRunner(executor, given.methods, shapes)
     if vgf:
         vgf.load(given.pte, shapes)
-    has_other_scales = part.converted is not part.original and recipe.converted is None
-    has_other_scales |= bool(vgf) and is_quantized(part.converted.program)
     trials = trials_of(part, in_float(vgf or stored, given.manifest), options, executor.jobs)
-    sizes = with_variants(part.original, samples, 0, options)
-    if has_other_scales:
+    sizes = with_variants(job.model, job.samples, 0, options)
+    if (part.converted is not part.original and job.recipe.converted is None) or (
+        vgf and trials.judge.is_quantized
+    ):
         grids = given.output_grids(len(trials.judge.tolerance.steps))
         judge = OtherScalesJudge(**vars(trials.judge), grids=grids, sees_every_layer=not vgf)
-        trials, sizes = dataclasses.replace(trials, judge=judge), [[each] for each in samples]
-    with log.running("numerics"):
-        is_shrunk = options.trials > 0 and not all(shapes.values())
-        runs = run_trials([(trials, sizes)], options, is_shrunk, log, evidence)
-    runs = [each for each in runs if each.sample.why not in ("--bucket", "--shape")] or runs
-    if pairs := [pair for each in runs if each.judgement for pair in each.judgement.beside_float]:
-        own = zip(sqnr_of(*zip(*pairs, strict=True)), log.report.sqnr, strict=True)
-        log.report.sqnr = [ours if theirs is None else theirs for theirs, ours in own]
-        log.report.worst_layers = []
-        log.report.notes.append(_OTHER_SCALES)
-        advice = "That is the file's own figure; --inputs measures it on real data"
-        log.record(Outcome("quantize", "", judge_sqnr(log.report.sqnr, options.least_sqnr, advice)))
+        trials, sizes = dataclasses.replace(trials, judge=judge), [[each] for each in job.samples]
+    is_static = all(shapes.values())
+    runs, outcome = check_numerics(
+        [(trials, sizes)], None if is_static or not options.trials else options.seed, None, progress
+    )
+    if job.model.space.ranges:
+        why = "the file holds fixed sizes" if is_static else "a .pte does not say how its sizes are related"
+        outcome.facts["proof"] = Proof(False, why)
     message = "the file has no initial value for a buffer that it updates; lower it again with this release"
     findings = [Finding("to-executorch", message)] if stored.lacks_state else []
-    log.record(Outcome("to-executorch", f"{len(given.pte):,} bytes", findings))
-    if part.original.space.ranges:
-        why = (
-            "the file holds fixed sizes"
-            if all(shapes.values())
-            else "a .pte does not say how its sizes are related"
-        )
-        log.report.proof = Proof(False, why)
+    stored_file = Outcome("to-executorch", f"{len(given.pte):,} bytes", findings)
+    return [outcome, stored_file, *_own_sqnr(runs, our_sqnr, options.least_sqnr)]

@@ -1,81 +1,79 @@
 """The lower and to-executorch stages."""
 
-import contextlib
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from arm_passes.buckets.manifest import Manifest
 from arm_passes.buckets.methods import BucketLowering, Packing
 from arm_passes.buckets.parts import Part
-from arm_passes.buckets.program import BucketedProgram, assemble
+from arm_passes.buckets.program import BucketedProgram, assemble, outline_of
 from arm_passes.model.lower import Method, lower
-from arm_passes.model.target import Target
+from arm_passes.model.shapes import Shapes
 from arm_passes.upstream import exir
 from arm_passes.upstream.pte import serialize
 from arm_passes.verification.checks.conformance import check_conformance
 from arm_passes.verification.checks.delegation import check_delegation
-from arm_passes.verification.checks.pass_faults import PassFaults
 from arm_passes.verification.checks.stored_file import check_stored_file
-from arm_passes.verification.options import Options
+from arm_passes.verification.options import EXAMPLE
 from arm_passes.verification.report.data import Finding, Outcome
-from arm_passes.verification.report.stage_log import StageLog, Stopped
+from arm_passes.verification.stages.job import Job
 
 
-def packing_of(options: Options) -> Packing:
-    return Packing(options.share_weights, options.integer_io, options.share_state)
+def _packing(job: Job) -> Packing:
+    options = job.options
+    return Packing(options.share_weights, options.integer_io, options.share_state and len(job.buckets) > 1)
 
 
-def lower_parts(
-    parts: Sequence[Part], target: Target, options: Options, log: StageLog, faults: PassFaults
-) -> list[Method]:
-    methods, count = [], sum(len(each.buckets) for each in parts)
-    for part in parts:
-        model = part.converted
-        buckets = BucketLowering(model, target, packing_of(options), count) if count else None
-        for name, shapes in (part.buckets or {"forward": {}}).items():
-            with log.running("lower", faults.explain), faults.watching(model, shapes):
-                methods.append(buckets.method(name, shapes) if buckets else lower(model.program, target))
-    log.report.delegates = sum(len(method.delegates) for method in methods)
-    log.report.delegated_operators = sum(method.delegated_operators for method in methods)
-    log.report.cpu_operators = [each for method in methods for each in method.cpu_operators]
-    lacks_shapes = bool(model.space.ranges) and not count and not target.spec.support_extension("shape")
-    log.record(check_delegation(methods, lacks_shapes, options.allow_cpu))
-    with log.running("lower"):
-        graphs = dict.fromkeys(each.tosa for method in methods for each in method.delegates.values())
-        log.record(Outcome("lower", "", check_conformance(graphs, target.spec, options.timeout)))
-    return methods
+def outline_for(job: Job) -> Manifest | None:
+    """What the manifest can say before anything is lowered. A program without buckets has none."""
+    if not job.buckets:
+        return None
+    outline = outline_of(job.model, job.parts, job.target, _packing(job))
+    if job.parts[0].converted is job.parts[0].original or job.recipe.converted is not None:
+        return outline
+    return dataclasses.replace(outline, calibration="data" if job.data.calibration else EXAMPLE)
 
 
-def _too_large(manifest: Manifest, limit: int | None) -> list[Finding]:
-    return [
-        Finding(
-            "to-executorch",
-            f"{each.method} does not fit: it needs {each.cost.scratch_bytes:,} bytes of scratch, "
-            f"and --max-scratch is {limit:,}",
-            shapes=each.inputs,
-        )
-        for each in manifest.buckets
-        if limit and each.cost.scratch_bytes > limit
-    ]
+def lowerings(job: Job) -> Iterator[tuple[Part, Shapes, Callable[[], Method]]]:
+    """For each method: its part, its shapes if it is a bucket, and the function that lowers it."""
+    for part in job.parts:
+        if not part.buckets:
+            yield part, {}, partial(lower, part.converted.program, job.target)
+            continue
+        buckets = BucketLowering(part.converted, job.target, _packing(job), len(job.buckets))
+        for name, shapes in part.buckets.items():
+            yield part, shapes, partial(buckets.method, name, shapes)
+
+
+def check_lowered(job: Job, methods: Sequence[Method]) -> Outcome:
+    spec, is_dynamic = job.target.spec, bool(job.model.space.ranges) and not job.buckets
+    outcome = check_delegation(
+        methods, is_dynamic and not spec.support_extension("shape"), job.options.allow_cpu
+    )
+    graphs = dict.fromkeys(each.tosa for method in methods for each in method.delegates.values())
+    findings = [*outcome.findings, *check_conformance(graphs, spec, job.options.timeout)]
+    return dataclasses.replace(outcome, findings=findings)
 
 
 def serialize_methods(
-    methods: list[Method], outline: Manifest | None, options: Options, log: StageLog
-) -> BucketedProgram | None:
-    """``outline`` is None for a program without buckets. The methods are run even if this fails."""
-    with contextlib.suppress(Stopped), log.running("to-executorch"):
-        if outline is None:
-            pte = serialize({"forward": exir.copy_sharing_weights(methods[0].lowered)}).buffer
-            log.record(Outcome("to-executorch", f"{len(pte):,} bytes", check_stored_file(pte, methods)))
-            return None
-        bucketed = assemble(methods, outline, packing_of(options))
-        log.report.manifest = manifest = bucketed.manifest
-        saved = f"; sharing weights saves {manifest.saved_bytes:,}" if manifest.saved_bytes else ""
-        findings = check_stored_file(bucketed.pte, methods) + _too_large(manifest, options.max_scratch)
-        if options.share_weights and len(methods) > 1 and not manifest.saved_bytes:
-            message = (
-                "no weights are shared: that takes an Ethos-U target, executorch 1.5, and equal encodings"
+    job: Job, methods: list[Method], outline: Manifest | None
+) -> tuple[BucketedProgram | None, Outcome]:
+    if outline is None:
+        pte = serialize({"forward": exir.copy_sharing_weights(methods[0].lowered)}).buffer
+        return None, Outcome("to-executorch", f"{len(pte):,} bytes", check_stored_file(pte, methods))
+    bucketed, limit = assemble(methods, outline, _packing(job)), job.options.max_scratch
+    manifest, findings = bucketed.manifest, check_stored_file(bucketed.pte, methods)
+    for each in manifest.buckets:
+        if limit and each.cost.scratch_bytes > limit:
+            need = f"it needs {each.cost.scratch_bytes:,} bytes of scratch, and --max-scratch is {limit:,}"
+            findings.append(
+                Finding("to-executorch", f"{each.method} does not fit: {need}", shapes=each.inputs)
             )
-            findings.append(Finding("to-executorch", message, fatal=False))
-        log.record(Outcome("to-executorch", f"{manifest.pte_bytes:,} bytes{saved}", findings))
-        return bucketed
-    return None
+    summary = f"{manifest.pte_bytes:,} bytes"
+    if manifest.saved_bytes:
+        summary += f"; sharing weights saves {manifest.saved_bytes:,}"
+    elif job.options.share_weights and len(methods) > 1:
+        message = "no weights are shared: that takes an Ethos-U target, executorch 1.5, and equal encodings"
+        findings.append(Finding("to-executorch", message, fatal=False))
+    return bucketed, Outcome("to-executorch", summary, findings, facts={"manifest": manifest})

@@ -1,40 +1,36 @@
 """The numerics stage: proves the sizes, and runs the methods."""
 
-import dataclasses
-import functools
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from arm_passes.buckets.manifest import Manifest
 from arm_passes.buckets.parts import Part
 from arm_passes.buckets.program import BucketedProgram
 from arm_passes.model.errors import ExecutionError, summarize
-from arm_passes.model.exported import Model
 from arm_passes.model.lower import Method
 from arm_passes.model.quantize import is_quantized, output_steps, written_steps
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import format_shapes
-from arm_passes.model.sizes import Sizes
-from arm_passes.model.target import Target
+from arm_passes.model.sizes import Sizes, SizeSpace
+from arm_passes.running.base import Runner
+from arm_passes.running.compare import Tolerance, compare
+from arm_passes.running.eager import EagerRunner, EagerRunnerBySize
+from arm_passes.running.reference import Executor, ReferenceRunner
+from arm_passes.running.vgf import VgfRuntime
 from arm_passes.symbolic.names import in_plain_words
+from arm_passes.verification.blame.search import Verdict, blame_lowering
 from arm_passes.verification.checks.judge import Judge
-from arm_passes.verification.checks.numerics import check_numerics
-from arm_passes.verification.checks.trials import Run, Trials
-from arm_passes.verification.compare import Tolerance, compare
+from arm_passes.verification.checks.numerics import Progress, check_numerics
+from arm_passes.verification.checks.trials import Trials
 from arm_passes.verification.inputs.plan import across_buckets, with_boundaries, with_sizes, with_variants
-from arm_passes.verification.inputs.values import make_sample
-from arm_passes.verification.inputs.variants import calls_of, cond_depth, variants_of
+from arm_passes.verification.inputs.variants import calls_of, cond_depth
+from arm_passes.verification.integers import as_taken, in_float
 from arm_passes.verification.options import Options
 from arm_passes.verification.proof.prove import Attempt, prove
 from arm_passes.verification.report.data import Finding, Outcome, Proof
-from arm_passes.verification.report.reproducer import Evidence
-from arm_passes.verification.report.stage_log import StageLog
-from arm_passes.verification.runners.base import Runner
-from arm_passes.verification.runners.eager import EagerRunner, EagerRunnerBySize
-from arm_passes.verification.runners.integers import in_float
-from arm_passes.verification.runners.reference import Executor, ReferenceRunner
-from arm_passes.verification.runners.vgf import VgfRuntime
+from arm_passes.verification.stages.job import Job
 
 _WHAT_RAN = {
     "EthosU": "Vela compiled the TOSA, which was run on the reference model; the compiled code was not. "
@@ -59,134 +55,90 @@ def across(parts: Sequence[Part], trials: Trials) -> Trials:
     buckets = [(shapes, part) for part in parts for shapes in part.buckets.values()]
     original = EagerRunnerBySize([(shapes, part.original) for shapes, part in buckets])
     reference = EagerRunnerBySize([(shapes, part.converted) for shapes, part in buckets])
-    return dataclasses.replace(
-        trials, original=original, judge=dataclasses.replace(trials.judge, reference=reference)
-    )
+    return replace(trials, original=original, judge=replace(trials.judge, reference=reference))
 
 
-def _remake(model: Model, seed: int, like: Sample, sizes: Sizes) -> list[Sample]:
-    made = make_sample(model, sizes, "shrunk", seed)
-    if like.forced or not like.style:
-        return [dataclasses.replace(made, style=like.style, forced=like.forced)]
-    return [each for each in variants_of(model, made, seed) if each.style == like.style]
+def _prove(job: Job, method: Method, has_guard: bool) -> tuple[Attempt, Proof]:
+    """The sizes are in the float model's symbols, which the converted one has under other names."""
+    own, other, start = job.model.space, job.parts[0].converted.space, time.monotonic()
 
+    def renamed(sizes: Sizes, source: SizeSpace = other, target: SizeSpace = own) -> Sizes:
+        return target.solve(dict(zip(target.dimensions, source.shapes(sizes).values(), strict=True)))
 
-def run_trials(
-    groups: Sequence[tuple[Trials, Sequence[Sequence[Sample]]]],
-    options: Options,
-    is_shrunk: bool,
-    log: StageLog,
-    evidence: Sequence[Evidence],
-) -> list[Run]:
-    first = groups[0][0]
-    remake = functools.partial(_remake, first.original.model, options.seed) if is_shrunk else None
-    log.report.unit = "steps" if any(first.judge.tolerance.steps) else "absolute"
-    runs, outcome = check_numerics(groups, remake, log.progress)
-    log.report.trials = [each.trial for each in runs]
-    passed = [each.sample.shapes for each in runs if each.trial.status == "passed"]
-    if (
-        passed
-        and any(high is None for _, high in first.original.model.space.ranges.values())
-        and not options.is_bucketed
-    ):
-        log.report.run_up_to = passed[-1]
-    log.record(outcome)
-    for kept in evidence:
-        kept.samples += [
-            each for each in [outcome.sample] if each and (not kept.buckets or each.shapes in kept.buckets)
-        ]
-    return runs
-
-
-def _prove(part: Part, method: Method, target: Target, samples: Sequence[Sample], log: StageLog) -> Attempt:
-    """In the float model's symbols, which the converted one has under other names."""
-    log.progress("proving the sizes")
-    own, other = part.original.space, part.converted.space
-
-    def renamed(sizes: Sizes) -> Sizes:
-        return own.solve(dict(zip(own.dimensions, other.shapes(sizes).values(), strict=True)))
-
-    start = time.monotonic()
     try:
-        chosen = [
-            other.solve(dict(zip(other.dimensions, each.shapes.values(), strict=True))) for each in samples
-        ]
-        found = prove(part.converted, method, target.spec.level_8k, chosen)
+        chosen = [renamed(each.sizes, own, other) for each in job.samples if each.why != "random"]
+        found = prove(job.parts[0].converted, method, job.target.spec.level_8k, chosen)
         found.boundaries, found.broken = (
             list(map(renamed, found.boundaries)),
             found.broken and renamed(found.broken),
         )
     except Exception as error:  # A graph that no rule foresaw is still run.
         found = Attempt(obstacle=f"the proof failed with {summarize(error)}")
-    if any(each.stage == "guards" for each in log.report.findings if each.fatal or not each.blame):
+    if has_guard:
         found.obstacle = found.obstacle or "a guard was added"
     reason = in_plain_words(found.obstacle, other.dimension_names)
     proved = f"{found.conditions:,} conditions hold at every size; z3 took {time.monotonic() - start:.1f} s"
-    log.report.proof = Proof(not reason, reason or proved)
-    return found
+    return found, Proof(not reason, reason or proved)
 
 
 def run_methods(
-    parts: Sequence[Part],
+    job: Job,
     methods: Sequence[Method],
     outline: Manifest | None,
-    target: Target,
-    options: Options,
-    samples: list[Sample],
     executor: Executor,
-    log: StageLog,
-    evidence: Sequence[Evidence],
-) -> None:
-    log.report.notes += [_WHAT_RAN[target.family]] if target.family in _WHAT_RAN else []
-    model, attempt = parts[0].original, Attempt()
+    earlier: Sequence[Finding],
+    progress: Progress,
+) -> Outcome:
+    """``earlier`` has the findings of the stages before."""
+    model, options, attempt, proof = job.model, job.options, Attempt(), None
     if model.space.ranges and outline is None:
-        attempt = _prove(
-            parts[0], methods[0], target, [each for each in samples if each.why != "random"], log
-        )
-        samples = with_boundaries(model, samples, attempt.boundaries if options.trials else [], options)
+        progress("proving the sizes")
+        has_guard = any(each.stage == "guards" and (each.fatal or not each.blame) for each in earlier)
+        attempt, proof = _prove(job, methods[0], has_guard)
     broken = [model.space.shapes(attempt.broken)] if attempt.broken else []
-    samples = with_sizes(model, samples, broken, "counterexample", options)
-    runner = in_float(ReferenceRunner(executor, methods, is_quantized(parts[0].converted.program)), outline)
-    depth = cond_depth(methods[0].lowered.graph_module)  # One that is inside a delegate cannot be forced.
-    depth *= depth == cond_depth(model.program.graph_module)
-    groups = [
-        (trials_of(part, runner, options, executor.jobs), with_variants(part.original, own, depth, options))
-        for part in parts
-        for own in [[each for each in samples if part.takes(each.shapes)]]
-    ]
+    samples = with_boundaries(model, job.samples, attempt.boundaries if options.trials else [], options)
+    job = replace(job, samples=with_sizes(model, samples, broken, "counterexample", options))
+
+    reference = ReferenceRunner(executor, methods, is_quantized(job.parts[0].converted.program))
+    depth = cond_depth(methods[0].lowered.graph_module)
+    if depth != cond_depth(job.parts[0].original.program.graph_module):
+        depth = 0  # A cond that is inside a delegate cannot be forced.
+    groups = []
+    for part in job.parts:
+        trials = trials_of(part, in_float(reference, outline), options, executor.jobs)
+        groups.append((trials, with_variants(part.original, job.samples_of(part), depth, options)))
     if options.share_state and len(methods) > 1 and model.updates_state:
-        sequence = across_buckets(samples, [each.shapes for each in methods])
-        groups.append((across(parts, groups[0][0]), [[sequence]]))
-    run_trials(groups, options, options.trials > 0 and outline is None, log, evidence)
-    for shapes in broken if log.report.stage("numerics").status != "failed" else ():
-        has_passed = any(each.shapes == shapes and each.status == "passed" for each in log.report.trials)
-        message = (
-            f"at {format_shapes(shapes)}, {attempt.obstacle}" + ", though the trial there passed" * has_passed
-        )
-        log.record(
-            Outcome("numerics", "", [Finding("numerics", message, shapes=shapes, fatal=not has_passed)])
-        )
+        groups.append((across(job.parts, groups[0][0]), [[across_buckets(job.samples, job.buckets)]]))
+
+    def blame(calls: Sequence[Sample], tolerance: Tolerance) -> Verdict:
+        return blame_lowering(reference, [as_taken(outline, each) for each in calls], tolerance)
+
+    runs, outcome = check_numerics(
+        groups, options.seed if options.trials and not outline else None, blame, progress
+    )
+    findings = list(outcome.findings)
+    for shapes in () if any(each.fatal for each in findings) else broken:
+        has_passed = any(each.sample.shapes == shapes and each.trial.status == "passed" for each in runs)
+        remark = ", though the trial there passed" if has_passed else ""
+        message = f"at {format_shapes(shapes)}, {attempt.obstacle}{remark}"
+        findings.append(Finding("numerics", message, shapes=shapes, fatal=not has_passed))
+    facts = outcome.facts | ({"run_up_to": None} if outline else {"proof": proof})
+    notes = [_WHAT_RAN[job.target.family]] if job.target.family in _WHAT_RAN else []
+    return replace(outcome, findings=findings, facts=facts, notes=notes)
 
 
-def run_on_vgf(
-    vgf: VgfRuntime,
-    bucketed: BucketedProgram,
-    parts: Sequence[Part],
-    samples: Sequence[Sample],
-    executor: Executor,
-    log: StageLog,
-) -> None:
+def run_on_vgf(job: Job, vgf: VgfRuntime, bucketed: BucketedProgram, executor: Executor) -> Outcome:
     """The file itself, against the TOSA that has just been found right."""
     vgf.load(bucketed.pte, {name: each.shapes for name, each in bucketed.methods.items()})
-    runners = [
-        in_float(each, bucketed.manifest)
-        for each in (vgf, ReferenceRunner(executor, [*bucketed.methods.values()], False))
-    ]
-    for part, sample in ((part, sample) for part in parts for sample in samples if part.takes(sample.shapes)):
+    reference = ReferenceRunner(executor, [*bucketed.methods.values()], False)
+    for part, sample in ((each, own) for each in job.parts for own in job.samples_of(each)):
         calls = calls_of(part.original, sample, part.original.updates_state)
         tolerance = Tolerance(steps=output_steps(part.converted.program))
         try:
-            pairs = zip(*(each.run_calls(calls) for each in runners), strict=True)
+            pairs = zip(
+                *(in_float(each, bucketed.manifest).run_calls(calls) for each in (vgf, reference)),
+                strict=True,
+            )
             found = (
                 compare(a.outputs[-len(b.outputs) :], b.outputs, tolerance, slack=_slack(b.outputs))
                 for a, b in pairs
@@ -198,7 +150,8 @@ def run_on_vgf(
             finding = Finding(
                 "numerics", f"on VGF, unlike on the reference model, {problem}", shapes=sample.shapes
             )
-            return log.record(Outcome("numerics", "VGF differs from its TOSA", [finding]))
+            return Outcome("numerics", "VGF differs from its TOSA", [finding])
+    return Outcome("numerics")
 
 
 def _slack(outputs: Sequence[Any]) -> list[float]:

@@ -8,7 +8,7 @@ from torch.export import Dim
 
 from arm_passes.model.errors import UsageError
 from arm_passes.model.exported import Model
-from arm_passes.verification.compare import Tolerance, compare
+from arm_passes.running.compare import Tolerance, compare
 from arm_passes.verification.inputs.sample_files import read_samples
 from arm_passes.verification.inputs.sizes import choose_sizes, shrink
 from arm_passes.verification.inputs.values import make_sample

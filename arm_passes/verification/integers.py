@@ -8,11 +8,13 @@ import torch
 from arm_passes.buckets.manifest import Manifest
 from arm_passes.model.graphs import Result
 from arm_passes.model.samples import Sample
-from arm_passes.verification.runners.base import Runner
+from arm_passes.running.base import Runner
 
 
-def as_taken(manifest: Manifest, sample: Sample) -> Sample:
+def as_taken(manifest: Manifest | None, sample: Sample) -> Sample:
     """``sample`` in the types that the methods take."""
+    if manifest is None:
+        return sample
     ports, inputs = iter(manifest.inputs), []
     for each in sample.inputs:
         integers = next(ports).integers if torch.is_tensor(each) else None
@@ -20,11 +22,12 @@ def as_taken(manifest: Manifest, sample: Sample) -> Sample:
     return dataclasses.replace(sample, inputs=inputs)
 
 
+@dataclasses.dataclass(frozen=True)
 class IntegerRunner:
     """Quantizes and dequantizes around ``inner_runner``, by the manifest, as the user's own code will."""
 
-    def __init__(self, inner_runner: Runner, manifest: Manifest) -> None:
-        self.inner_runner, self.manifest = inner_runner, manifest
+    inner_runner: Runner
+    manifest: Manifest
 
     def run_calls(self, calls: Sequence[Sample]) -> list[Result]:
         results = self.inner_runner.run_calls([as_taken(self.manifest, each) for each in calls])
@@ -36,5 +39,4 @@ class IntegerRunner:
 
 
 def in_float(runner: Runner, manifest: Manifest | None) -> Runner:
-    has_integers = manifest and any(each.integers for each in (*manifest.inputs, *manifest.outputs))
-    return IntegerRunner(runner, manifest) if manifest and has_integers else runner
+    return IntegerRunner(runner, manifest) if manifest else runner

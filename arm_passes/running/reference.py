@@ -23,10 +23,10 @@ from arm_passes.model.graphs import (
 from arm_passes.model.lower import Method
 from arm_passes.model.samples import Sample
 from arm_passes.model.sizes import user_placeholders
+from arm_passes.running.base import method_for
+from arm_passes.running.eager import Interpreter
+from arm_passes.running.pool import WorkerPool
 from arm_passes.upstream.exir import memory_order
-from arm_passes.verification.runners.base import method_for
-from arm_passes.verification.runners.eager import Interpreter
-from arm_passes.verification.runners.pool import WorkerPool
 
 _BITS = {1: torch.uint8, 2: torch.uint16}
 

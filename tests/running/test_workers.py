@@ -14,8 +14,8 @@ import arm_passes
 from arm_passes.model.errors import ExecutionError
 from arm_passes.model.lower import lower
 from arm_passes.model.target import Target
-from arm_passes.verification.runners import pool
-from arm_passes.verification.runners.reference import Executor
+from arm_passes.running import pool
+from arm_passes.running.reference import Executor
 from tests.verification.models import LENGTH, ROOT, Gate, write
 
 
@@ -64,6 +64,13 @@ def test_the_executor_outlives_a_crash(lowered, body, message, tmp_path, monkeyp
         torch.testing.assert_close(executor.run(lowered, [x]), [Gate()(x)])
 
 
+def test_workers_need_no_posix(lowered, monkeypatch):
+    monkeypatch.delattr(os, "killpg")
+    x = torch.randn(2, 5, 4)
+    with Executor() as executor:
+        torch.testing.assert_close(executor.run(lowered, [x]), [Gate()(x)])
+
+
 def test_inputs_that_the_reference_model_would_misread(lowered):
     with Executor() as executor:
         with pytest.raises(ExecutionError, match="has shape"):
@@ -86,7 +93,7 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path):
     scratch.mkdir()
     tool = script(tmp_path / "tool", f'echo $$ $PPID >> "{pids}"; exec sleep 600')
     driver = (
-        "import signal, sys; from arm_passes import cli; from arm_passes.verification.runners import pool;"
+        "import signal, sys; from arm_passes import cli; from arm_passes.running import pool;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         f"pool.find_infer_shapes = lambda: {tool!r}; sys.exit(cli.main(sys.argv[1:]))"
     )

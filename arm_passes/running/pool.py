@@ -17,26 +17,24 @@ from typing import Any
 
 import numpy as np
 
-from arm_passes.model.errors import ExecutionError, UsageError
+from arm_passes.model.errors import ExecutionError, KilledError, TimedOutError, UsageError
 
 _SCRIPT = Path(__file__).with_name("worker.py")
+_BINARIES = ("tosa_tools/bin", "bin")
+_SIGKILL = 9
 _INSTALL = "install it with: pip install tosa-tools"
-
-
-class KilledError(ExecutionError):
-    """The system ended a worker, as it does when memory runs out. That says nothing of the graph."""
 
 
 def find_tool(name: str) -> str:
     """The path of a program that tosa-tools installs off PATH, in a place that varies."""
     if util.find_spec("tosa_reference_model") is None:
         raise UsageError(f"the TOSA reference model is missing; {_INSTALL}")
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        for place in ("tosa_tools/bin", "bin"):
-            path = str(metadata.distribution("tosa-tools").locate_file(f"{place}/{name}"))
-            if os.access(path, os.X_OK):
-                return path
-    if found := shutil.which(name):
+    places = [
+        str(each.locate_file(folder))
+        for each in metadata.distributions(name="tosa-tools")
+        for folder in _BINARIES
+    ]
+    if found := shutil.which(name, path=os.pathsep.join([*places, *os.get_exec_path()])):
         return found
     raise UsageError(f"{name} is missing; {_INSTALL}")
 
@@ -46,7 +44,7 @@ def find_infer_shapes() -> str:
 
 
 class Worker:
-    """A process that answers pickled requests; a string is an error. ``name`` is what messages call it."""
+    """A process that answers pickled requests. ``name`` is what messages call it."""
 
     def __init__(self, name: str, module: str, folder: Path, variables: dict[str, str]) -> None:
         self._name = name
@@ -83,20 +81,21 @@ class Worker:
                 self._process.wait(5)  # For its own status, not that of our signal.
             self.close()
             if self._timed_out:
-                raise ExecutionError(f"{self._name} gave no answer in {timeout:g} s (--timeout)") from None
+                raise TimedOutError(f"{self._name} gave no answer in {timeout:g} s (--timeout)") from None
             status = self._process.returncode
-            reply = f"{self._name} crashed with " + (
-                signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            reply = (
+                KilledError() if status == -_SIGKILL else ExecutionError(f"{self._name} crashed with {cause}")
             )
         except BaseException:
             self.kill()  # Its reply would be taken for the next request's.
             raise
         finally:
             watchdog.cancel()
-        if isinstance(reply, str):
-            if reply.endswith(("SIGKILL", f"signal {signal.SIGKILL.value}", "MemoryError", "bad_alloc")):
-                raise KilledError(f"the system killed {self._name}, most likely for lack of memory")
-            raise ExecutionError(reply + self._complaint())
+        if isinstance(reply, KilledError):
+            raise KilledError(f"the system killed {self._name}, most likely for lack of memory")
+        if isinstance(reply, ExecutionError):
+            raise type(reply)(f"{reply}{self._complaint()}")
         return reply
 
     def _expire(self) -> None:
@@ -117,7 +116,7 @@ class Worker:
     def kill(self) -> None:
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self._process.pid, _SIGKILL) if hasattr(os, "killpg") else self._process.kill()
         self._process.wait()
 
     def close(self) -> None:
@@ -155,7 +154,7 @@ class WorkerPool:
                 self._workers.pop(slot).close()
             if slot not in self._workers:
                 folder = tempfile.mkdtemp(dir=self._folder.name)
-                module = "arm_passes.verification.runners.tosa_process"
+                module = "arm_passes.running.tosa_process"
                 self._workers[slot] = Worker("the reference model", module, Path(folder), {})
             return self._workers[slot]
 

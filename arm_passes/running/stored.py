@@ -14,9 +14,9 @@ from arm_passes.model.errors import ExecutionError
 from arm_passes.model.graphs import Result
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import Shapes
+from arm_passes.running.reference import Executor
 from arm_passes.upstream.pte import StoredMethod
 from arm_passes.upstream.torch_private import pytree, schema_of
-from arm_passes.verification.runners.reference import Executor
 
 
 @functools.cache

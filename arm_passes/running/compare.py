@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from arm_passes.verification.report.text import format_error
+from arm_passes.model.words import format_error
 
 STEPS = 3
 _ATOL, _RTOL = 1e-3, 1e-4
@@ -122,7 +122,7 @@ def compare(
 
 
 def output_names(count: int) -> list[str]:
-    return [f"output {index}" for index in range(count)] if count > 1 else ["the output"] * count
+    return [f"output {index}" for index in range(count)] if count != 1 else ["the output"]
 
 
 def decibels(actual: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> float:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import tosa_reference_model
 
+from arm_passes.model.errors import ExecutionError, KilledError, UnpredictableError
 from arm_passes.upstream.flatbuffer import read_blocks, with_outputs
 
 # The torch dtypes that may feed each TOSA type. The reference model would take any.
@@ -53,7 +54,9 @@ def _resolve(tosa: bytes, shapes: tuple[tuple[str, tuple[int, ...]], ...], tool:
     case.write_text(json.dumps({"tosa_file": str(model), "shapes": dict(shapes)}))
     status = subprocess.run([tool, str(case)], stdin=subprocess.DEVNULL, check=False).returncode
     if status < 0:
-        raise ValueError(f"infer_shapes was killed by signal {-status}")
+        raise (KilledError if status == -9 else ExecutionError)(
+            f"infer_shapes was killed by signal {-status}"
+        )
     if status or not resolved.exists():
         raise ValueError("infer_shapes rejected the graph")
     return resolved.read_bytes()
@@ -79,5 +82,8 @@ def answer(tosa: bytes, arrays: list, dtypes: list[str], level: str, inner: bool
         tosa, arrays, initialize_variable_tensor_from_numpy=1, tosa_level=level
     )
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
-        raise ValueError(f"the reference model reports {status.name}")
+        is_undefined = status == tosa_reference_model.GraphStatus.TOSA_UNPREDICTABLE
+        raise (UnpredictableError if is_undefined else ExecutionError)(
+            f"the reference model reports {status.name}"
+        )
     return outputs

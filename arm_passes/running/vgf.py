@@ -13,8 +13,8 @@ from arm_passes.model.errors import ExecutionError, UsageError
 from arm_passes.model.graphs import Result
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import Shapes
+from arm_passes.running.pool import Worker
 from arm_passes.upstream.tools import install_command
-from arm_passes.verification.runners.pool import Worker
 
 PREFIX_VARIABLE = "ARM_PASSES_VULKAN_PREFIX"
 
@@ -34,7 +34,7 @@ def _find_driver() -> tuple[Path, Path]:
         prefixes, problem = [Path(chosen)], f"{PREFIX_VARIABLE} is {chosen}, which holds no lavapipe driver"
     else:
         conda = [Path(active)] if (active := os.environ.get("CONDA_PREFIX")) else []
-        prefixes = [*conda, _INSTALLED, Path(__file__).parents[3] / _INSTALLED, *_SYSTEM]
+        prefixes = [*conda, _INSTALLED, Path(__file__).parents[2] / _INSTALLED, *_SYSTEM]
         problem = "running VGF needs lavapipe, a Vulkan driver for the CPU"
     for prefix in map(Path.resolve, prefixes):
         for name in (f"lvp_icd.{platform.machine()}.json", "lvp_icd.json"):
@@ -87,7 +87,7 @@ class VgfRuntime:
     def _start(self) -> Worker:
         return Worker(
             "the VGF runtime",
-            "arm_passes.verification.runners.vgf_process",
+            "arm_passes.running.vgf_process",
             Path(self._folder.name),
             self._environment,
         )
@@ -102,11 +102,14 @@ class VgfRuntime:
                 self._worker, self._checked = self._start(), False
         if not self._checked:
             try:
-                self._worker.call((None,), _START_SECONDS)
+                is_built_in = self._worker.call((None,), _START_SECONDS)
             except ExecutionError as error:
                 driver = self._environment["VK_DRIVER_FILES"]
-                advice = "" if "built without" in str(error) else f". The driver is {driver}; {_INSTALL}"
-                raise UsageError(f"cannot run VGF: {error}{advice}") from error
+                raise UsageError(f"cannot run VGF: {error}. The driver is {driver}; {_INSTALL}") from error
+            if not is_built_in:
+                raise UsageError(
+                    "cannot run VGF: this executorch's runtime lacks the backend; the 1.6 wheels have it"
+                )
             self._checked = True
 
     def load(self, pte: bytes, methods: dict[str, Shapes] | None = None) -> None:

@@ -1,0 +1,1 @@
+"""Runs a model or a lowered program, and compares results."""
