@@ -1,6 +1,7 @@
 """What the import linter does not see."""
 
 import graphlib
+import importlib
 import re
 import subprocess
 import sys
@@ -10,20 +11,39 @@ from pathlib import Path
 import grimp
 
 import arm_passes
+from arm_passes.passes.pipeline import TABLE
 
 SOURCES = sorted(Path(arm_passes.__file__).parent.rglob("*.py"))
 
 
 def test_no_import_cycle():
-    graph = grimp.build_graph("arm_passes", cache_dir=None)
-    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    imports = {module: GRAPH.find_modules_directly_imported_by(module) for module in GRAPH.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(SOURCES)
 
 
-def test_no_folder_but_the_passes_is_crowded():
-    assert [
-        folder.name for folder, files in Counter(each.parent for each in SOURCES).items() if files > 16
-    ] == ["passes"]
+def test_no_folder_is_crowded():
+    assert max(Counter(each.parent for each in SOURCES).values()) <= 16
+
+
+def passes_in(module):
+    classes = [each for each in vars(importlib.import_module(module)).values() if isinstance(each, type)]
+    return {each for each in classes if each.__module__ == module and each.__name__.endswith("Pass")}
+
+
+GRAPH = grimp.build_graph("arm_passes", cache_dir=None)
+FILES_OF_PASSES = {
+    each for each in GRAPH.find_descendants("arm_passes.passes") if ".base." not in each and passes_in(each)
+}
+
+
+def test_the_table_has_every_pass():
+    listed = {row.ours for rows in TABLE.values() for row in rows} - {None}
+    assert listed == {each for module in FILES_OF_PASSES for each in passes_in(module)}
+
+
+def test_no_pass_imports_from_another():
+    for module in FILES_OF_PASSES:
+        assert not GRAPH.find_modules_directly_imported_by(module) & FILES_OF_PASSES, module
 
 
 def test_private_modules_are_imported_in_upstream_only():

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 from collections.abc import Iterator
 
 import torch
@@ -17,7 +18,6 @@ from arm_passes.model.lower import EDGE_CONFIG, Method, lower
 from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes
 from arm_passes.model.target import Target
-from arm_passes.passes.channel_groups import SplitOutputChannelsPass
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.upstream import exir, hardware
 from arm_passes.upstream.release import UnsupportedReleaseError
@@ -42,7 +42,7 @@ class BucketLowering:
         if hardware.writes_data_files(target.compile_spec):
             raise UsageError("buckets make one .pte and share weights in it; drop external_block_placements")
         if packing.share_weights and target.family == "EthosU" and hardware.CAN_SHARE_WEIGHTS and count > 1:
-            target = dataclasses.replace(target, last_passes=(SplitOutputChannelsPass,))
+            target = dataclasses.replace(target, shares_weights=True)
         self._model, self._target, self._packing = model, target, packing
         self._is_worthwhile = count > 1 and bool(model.space.ranges)
         self._unavoidable = 0
@@ -87,8 +87,7 @@ def _unless_it_fails() -> Iterator[None]:
         yield
     except (UnsupportedReleaseError, UsageError, MemoryError):
         raise
-    except (NotSpecializable, RuntimeError):  # The second is how torch and vela refuse a graph.
-        return
     except Exception as error:
-        if raised_by_us(error):
+        if raised_by_us(error) and not isinstance(error, NotSpecializable):
             warn_of_bug(error, "specializing a bucket", "The bucket is exported on its own")
+        logging.getLogger(__name__).info("A bucket is exported on its own, after %r", error)

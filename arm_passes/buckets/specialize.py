@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import sympy
 import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from arm_passes.model.shapes import Shapes
-from arm_passes.model.sizes import bind, expression, user_placeholders
+from arm_passes.model.sizes import bind, expression, user_placeholders, value_at
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream import exir
 from arm_passes.upstream.torch_private import FakeTensorMode, pytree
@@ -19,15 +18,14 @@ class NotSpecializable(Exception):
     """The graph's own sizes do not hold at this bucket, or are not all known."""
 
 
-def _static(value: Any, sizes: Any) -> Any:
-    expr = value.node.expr.xreplace(sizes)
-    if getattr(expr, "free_symbols", None):
+def _static(size: Any, sizes: Any) -> Any:
+    if (value := value_at(size, sizes)) is None:
         raise NotSpecializable
-    return value.node.pytype(expr)
+    return value
 
 
 def _shape(value: torch.Tensor, sizes: Any) -> list[int]:
-    return [each if isinstance(each, int) else _static(each, sizes) for each in value.shape]
+    return [_static(each, sizes) for each in value.shape]
 
 
 def specialized(dynamic: ExportedProgram, shapes: Shapes) -> ExportedProgram:
@@ -37,7 +35,6 @@ def specialized(dynamic: ExportedProgram, shapes: Shapes) -> ExportedProgram:
     ]
     pairs = zip(tensors, shapes.values(), strict=True)
     sizes = bind([each for x, shape in pairs for each in zip(map(expression, x.shape), shape, strict=True)])
-    sizes = {symbol: sympy.Integer(size) for symbol, size in sizes.items()}
     program, numbers = exir.copy_sharing_weights(dynamic), dict[fx.Node, Any]()
     graph, fake_mode = program.graph, FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
     for node in graph.nodes:

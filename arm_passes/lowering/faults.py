@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from arm_passes.lowering.provenance import source_line
 from arm_passes.lowering.records import CpuFallbackWarning, InternalErrorWarning
-from arm_passes.passes.rewrite import Declined
+from arm_passes.passes.base.rewrite import Declined
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.guards import GuardError
 

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from arm_passes.lowering.provenance import named_nodes
+from arm_passes.passes.pipeline import When
 
 MARK = "arm_passes"
 
@@ -30,8 +31,8 @@ class TrialResults:
     settle: Callable[[ExportedProgram, dict[str, Any]], None] | None = None
     """Lowers them. It is called once, with the program and the tags that exir is about to cut it by."""
 
-    last_passes: tuple[type, ...] = ()
-    """What the partitioner wants run after all other passes."""
+    facts: When = When.ALWAYS
+    """What the partitioner knows of the target, for the table of passes."""
 
     def __deepcopy__(self, memo: Any) -> "TrialResults":
         return self
@@ -57,9 +58,9 @@ def is_marked(program: ExportedProgram) -> bool:
     return _mark_of(program) is not None
 
 
-def last_passes(program: ExportedProgram | None) -> tuple[type, ...]:
+def facts_in(program: ExportedProgram | None) -> When:
     mark = program and _mark_of(program)
-    return mark.results.last_passes if mark else ()
+    return mark.results.facts if mark else When.ALWAYS
 
 
 def origin_of(node: Node) -> str | None:

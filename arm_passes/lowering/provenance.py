@@ -1,8 +1,7 @@
-"""Ties a node to the user's source line, and an error to a node."""
+"""Ties a node to the user's source line."""
 
 import contextlib
 import re
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,14 +31,6 @@ def _own_source(node: fx.Node) -> str | None:
 def source_line(node: fx.Node) -> str | None:
     """The user's line that ``node`` came from. A node that a pass made borrows its neighbour's."""
     return next(filter(None, map(_own_source, (node, *node.users, *node.all_input_nodes))), None)
-
-
-def nodes_at_fault(error: BaseException) -> list[fx.Node]:
-    """The nodes that the code which raised was working on, likeliest first, going by its variables."""
-    frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)][::-1]
-    named = [variables.get(name) for variables in frames for name in ("node", "n")]
-    others = [value for variables in frames for value in variables.values()]
-    return [each for each in (getattr(error, "node", None), *named, *others) if isinstance(each, fx.Node)]
 
 
 def named_nodes(root: fx.GraphModule) -> Iterator[tuple[str, fx.Node]]:

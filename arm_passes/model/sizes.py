@@ -15,10 +15,8 @@ from arm_passes.model.errors import UsageError
 from arm_passes.model.shapes import Shapes, format_shapes
 from arm_passes.symbolic.names import dimension_names, in_plain_words
 from arm_passes.symbolic.ranges import affine, declare_ranges, declared_range, example_value, shape_env_of
-from arm_passes.upstream.torch_private import (
-    INPUT_CHECK,
-    pytree,
-)
+from arm_passes.symbolic.sources import SYMBOLIC
+from arm_passes.upstream.torch_private import INPUT_CHECK, pytree
 
 Sizes = dict[sympy.Symbol, int]
 
@@ -27,8 +25,13 @@ def expression(size: int | torch.SymInt) -> sympy.Expr:
     return sympy.Integer(size) if isinstance(size, int) else size.node.expr
 
 
-def evaluate(expr: sympy.Expr, sizes: Mapping[Any, int]) -> int:
-    return int(expr.xreplace({symbol: sympy.Integer(value) for symbol, value in sizes.items()}))
+def value_at(size: Any, sizes: Mapping[Any, int]) -> Any:
+    """A SymInt, SymFloat, SymBool or integer expression at ``sizes``; None if they leave it open."""
+    expr, kind = (
+        (size.node.expr, size.node.pytype) if isinstance(size, SYMBOLIC) else (sympy.sympify(size), int)
+    )
+    value = expr.xreplace({symbol: sympy.Integer(each) for symbol, each in sizes.items()})
+    return None if getattr(value, "free_symbols", None) else kind(value)
 
 
 def bind(dimensions: Sequence[tuple[sympy.Expr, int]]) -> Sizes:
@@ -100,7 +103,7 @@ class SizeSpace:
         return [name for name, dims in self.dimensions.items() if any(each.free_symbols for each in dims)]
 
     def shapes(self, sizes: Sizes) -> Shapes:
-        return {name: tuple(evaluate(each, sizes) for each in dims) for name, dims in self.dimensions.items()}
+        return {name: tuple(value_at(each, sizes) for each in dims) for name, dims in self.dimensions.items()}
 
     def elements(self, sizes: Sizes) -> int:
         """The number of elements in the largest input."""
@@ -201,7 +204,7 @@ class SizeSpace:
                 own, remainder = divmod(size - form[2], form[1])
                 if remainder or not low <= own <= (own if high is None else high):
                     raise UsageError(f"{place}, outside its range {self.describe_dimension(expr)}")
-            if (due := evaluate(expr, sizes)) != size:
+            if (due := value_at(expr, sizes)) != size:
                 raise UsageError(f"{place}, but it is tied to another dimension, which makes it {due}")
         if not self.admits(sizes):
             raise UsageError(f"{format_shapes(shapes)} breaks an assumption that export made about sizes")

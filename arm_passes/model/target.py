@@ -22,7 +22,7 @@ class Target:
     family: str
     compile_spec: Any
     stock: bool = False
-    last_passes: tuple[type, ...] = ()
+    shares_weights: bool = False
 
     @classmethod
     def of(cls, compile_spec: Any, stock: bool = False, name: str | None = None) -> "Target":
@@ -102,7 +102,7 @@ class Target:
         made = self._make(
             "Partitioner", hardware.for_method(self.compile_spec, method) if method else self.compile_spec
         )
-        made.last_passes = self.last_passes
+        made.shares_weights = self.shares_weights
         return made
 
     def quantizer(self, given: Any = None, config: Any = None) -> Any:

@@ -1,11 +1,11 @@
 """Corrected versions of the six Arm passes that stored sizes raw. Each works on its own."""
 
-from arm_passes.passes.conv import RewriteConvPass
-from arm_passes.passes.dynamic_padding import InsertDynamicPaddingPass
-from arm_passes.passes.full_like import ConvertFullLikeToFullPass
-from arm_passes.passes.linear import DecomposeLinearPass
-from arm_passes.passes.select import DecomposeSelectPass
-from arm_passes.passes.size_adjust import SizeAdjustInputPass
+from arm_passes.passes.corrected.conv import RewriteConvPass
+from arm_passes.passes.corrected.dynamic_padding import InsertDynamicPaddingPass
+from arm_passes.passes.corrected.full_like import ConvertFullLikeToFullPass
+from arm_passes.passes.corrected.linear import DecomposeLinearPass
+from arm_passes.passes.corrected.select import DecomposeSelectPass
+from arm_passes.passes.corrected.size_adjust import SizeAdjustInputPass
 
 __all__ = [
     "ConvertFullLikeToFullPass",

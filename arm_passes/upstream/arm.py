@@ -54,12 +54,12 @@ def stock_pass(name: str) -> Any:
 
 ArmPass = stock_pass("ArmPass")
 ArmPassManager = stock_pass("ArmPassManager")
-QuantArgs = take("backends.arm._passes.quant_args", "QuantArgs")
 TosaSpecialDtype = take("backends.arm.tosa.mapping", "TosaSpecialDtype")
 TosaLoweringContext = take("backends.arm.tosa.specification", "TosaLoweringContext")
 TosaValueError = take("backends.arm.tosa.dialect.lib", "TosaValueError")
 current_spec = take("backends.arm.tosa.specification", "get_context_spec")
 
+TAG = "delegation_tag"  # The key in ``node.meta`` by which exir knows a node's partition.
 TABLE_OPERATORS = tuple(take("backends.arm._passes.insert_table_ops", "TableOps").included_ops())
 DISALLOW_TFA = take("backends.arm.constants", "DISALLOW_TFA_META_KEY")
 ANNOTATION_INFO = take("backends.arm.common.annotation_meta", "ArmAnnotationInfo.CUSTOM_META_KEY")

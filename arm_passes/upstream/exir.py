@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from executorch.exir.backend.backend_details import BackendDetails
 from executorch.exir.backend.partitioner import PartitionResult
+from torch._inductor.pattern_matcher import stable_topological_sort as stable_topological_sort
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.fx import GraphModule

@@ -27,7 +27,7 @@ from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.symbolic.sources import SYMBOLIC
-from arm_passes.upstream.arm import edge
+from arm_passes.upstream.arm import aten_op, edge
 
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 _INHERITED = ("stack_trace", *_COPY_META_FIELDS)
@@ -159,12 +159,14 @@ class _Hidden:
         return self.target(*args, **kwargs)
 
 
-def hide(node: Node) -> bool:
-    """Makes passes leave ``node`` alone until ``reveal``. False if that cannot help."""
-    if node._erased or not isinstance(node.target, torch._ops.OpOverload):
-        return False
+def can_hide(node: Node) -> bool:
+    """Whether ``node`` calls an operator that passes can recognize."""
+    return isinstance(aten_op(node.target), torch._ops.OpOverload)
+
+
+def hide(node: Node) -> None:
+    """Makes passes leave ``node`` alone until ``reveal``."""
     _retarget(node, _Hidden(node.target))
-    return True
 
 
 def reveal(graph_module: GraphModule) -> None:
@@ -209,6 +211,9 @@ class _Replay(ExportPass):
                         values[node] = self._fx(node.op, node.target, args, kwargs, NodeMetadata(node.meta))
                     else:
                         values[node] = getattr(interpreter, node.op)(node.target, args, kwargs)
+        except Exception as error:
+            vars(error).setdefault("node", self.replayed_node)
+            raise
         finally:
             self.tracer, self.replayed_node = outer_tracer, outer_node  # type: ignore[assignment]
         replayed = _LazyGraphModule(tracer.root, tracer.graph)

@@ -53,6 +53,7 @@ def install(callbacks: Callbacks) -> None:
         stock_transform = take("backends.arm._passes", "ArmPassManager._transform")
         stock_manager = take("backends.arm._passes", "arm_pass_manager.GraphModulePassManager")
         stock_preprocess = take("backends.arm.tosa.backend", "TOSABackend._preprocess")
+        stock_report = take("backends.arm.tosa.backend", "debug_fail")
         stock_visitors = take("backends.arm.operators", "node_visitor.get_node_visitors")
         transposed = take("backends.arm.operators.op_tosa_transpose_conv2d", "TransposeConv2dVisitor")
         backend_api = take("exir.backend", "backend_api")
@@ -95,6 +96,12 @@ def install(callbacks: Callbacks) -> None:
                 visitors[transposed.target] = transposed(*args)
             return visitors
 
+        def debug_fail(node: Any, *args: Any) -> None:
+            """The serializer calls this while it handles an error."""
+            vars(sys.exception()).setdefault("node", node)
+            stock_report(node, *args)
+
+        take("backends.arm.tosa", "backend").debug_fail = debug_fail
         manager_module.ArmPassManager._transform = transform
         manager_module.GraphModulePassManager = graph_module_manager
         backend._preprocess = staticmethod(preprocess)

@@ -62,7 +62,11 @@ def compile_buckets(
         raise UsageError("target, output, pte and reproducers are for verify; call save() on the result")
     specs = [shapes] if isinstance(shapes, (str, Mapping)) else list(shapes)
     files, samples = split_calibration(calibration)
-    unlimited = {"max_elements": sys.maxsize, "timeout": LONGEST_TIMEOUT, "calibration_files": files}
+    unlimited: dict[str, Any] = {
+        "max_elements": sys.maxsize,
+        "timeout": LONGEST_TIMEOUT,
+        "calibration_files": files,
+    }
     settings = Options(
         buckets=specs or [{}], **unlimited | options
     )  # A static model's bucket needs no shape.

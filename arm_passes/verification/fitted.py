@@ -13,7 +13,7 @@ import torch
 from torch import fx
 
 from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name, short_name
-from arm_passes.verification.stepwise import Stray, _computes, _layouts
+from arm_passes.verification.stepwise import Stray, computes, layouts
 
 _OWN_ROUNDING = 2.5  # steps of eight bits
 _LEAST_POINTS, _LEAST_SPREAD = 8, 16  # elements that are not clipped, and the steps that they span
@@ -60,7 +60,7 @@ class Fitted:
     def _likeliest(self, exact: torch.Tensor) -> list[tuple[float, torch.Tensor]]:
         places = torch.randint(exact.numel(), (_PROBES,), generator=torch.Generator().manual_seed(0))
         probes = torch.unravel_index(places, exact.shape)
-        views = [view for each in self._candidates[exact.numel()] for view in _layouts(each, exact.shape)]
+        views = [view for each in self._candidates[exact.numel()] for view in layouts(each, exact.shape)]
         rows = torch.stack([each[probes].double() for each in (exact, *views)]).nan_to_num(0, 0, 0)
         rows = torch.nn.functional.normalize(rows - rows.mean(1, keepdim=True))
         scored = zip((rows[1:] @ rows[0]).tolist(), views, strict=True)
@@ -82,7 +82,7 @@ class Fitted:
             self.stray = self.stray or Stray(
                 operator, "is not what its weights give, on the file's own inputs"
             )
-        if _computes(operator) or operator.op != "call_function":
+        if computes(operator) or operator.op != "call_function":
             self._adrift.add(node)
         return exact
 

@@ -16,13 +16,15 @@ import torch
 from torch import fx
 
 from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name, short_name
+from arm_passes.passes.base.kinds import CASTS, JOINS, MOVES, PADS, SPLITS
 
 _OWN_ROUNDING = 2  # steps: a multiplier and a shift may each round
 _BIAS = 0.4  # steps, on average. Rounding down instead of to the nearest gives 0.5.
+_MOVERS = MOVES | SPLITS | JOINS | PADS | CASTS | {"dropout", "getitem"}
 _ENOUGH = 100  # distinct values, for an average to mean something
 
 
-def _layouts(candidate: torch.Tensor, shape: Sequence[int]) -> Iterator[torch.Tensor]:
+def layouts(candidate: torch.Tensor, shape: Sequence[int]) -> Iterator[torch.Tensor]:
     """``candidate`` in ``shape``, for each order in which TOSA may have stored the axes."""
     sizes = [size for size in shape if size != 1]
     for order in itertools.permutations(range(len(sizes))):
@@ -56,7 +58,7 @@ class Stray:
 class InStep:
     """A hook for the interpreter of a quantized graph, given the ``inner`` tensors of its TOSA."""
 
-    def __init__(self, inner: Iterable[torch.Tensor], fused: bool = False) -> None:
+    def __init__(self, inner: Iterable[torch.Tensor]) -> None:
         self._candidates: dict[Any, list[_Candidate]] = defaultdict(list)
         for each in inner:
             if each.dtype in (torch.int8, torch.uint8, torch.int16) and each.numel():
@@ -77,24 +79,25 @@ class InStep:
         return next(iter(self._biased), None)
 
     def _counterpart(self, expected: torch.Tensor, exact: torch.Tensor) -> torch.Tensor | None:
-        profile, wide = _profile(expected), expected.squeeze().int()
+        profile, integers = _profile(expected), expected.squeeze().int()
         alike = self._candidates[expected.dtype, expected.numel()]
         near = [each for each in alike if (profile - each.profile).abs().max() <= _OWN_ROUNDING]
-        corner = (slice(0, 8),) * wide.dim()
+        corner = (slice(0, 8),) * integers.dim()
         found = []
         for each in near:
-            for layout in _layouts(each.values, expected.shape):
-                if (layout[corner] - wide[corner]).abs().max() <= _OWN_ROUNDING:
-                    distance = (layout - wide).abs()
-                    found += [(int(distance.sum()), layout, each)] * bool(distance.max() <= _OWN_ROUNDING)
+            for layout in layouts(each.values, expected.shape):
+                if (layout[corner] - integers[corner]).abs().max() <= _OWN_ROUNDING:
+                    distance = (layout - integers).abs()
+                    if distance.max() <= _OWN_ROUNDING:
+                        found.append((int(distance.sum()), layout, each))
                     if found and not found[-1][0]:
                         break
         # The TOSA may hold it in an order that is no transpose of ours. Rounding keeps the ranks.
         for each in () if found else near:
             ranked = torch.empty(expected.numel(), dtype=expected.dtype)
             ranked[exact.flatten().argsort()] = each.values.flatten().sort().values
-            distance = (ranked - wide.flatten()).abs()
-            found += [(int(distance.sum()), ranked, each)] * bool(distance.max() <= 1)
+            if (distance := (ranked - integers.flatten()).abs()).max() <= 1:
+                found.append((int(distance.sum()), ranked, each))
         if not found:
             return None
         _, values, candidate = min(found, key=lambda each: each[0])
@@ -132,9 +135,10 @@ class InStep:
             if was_in_step and expected.element_size() == 1:
                 self._check_bias(operator, actual, exact, args[3:5])
             return actual if node in self._varying else expected
-        if not _computes(operator):
+        if not computes(operator):
             return expected
-        self._absent += [(operator, expected)] * was_in_step
+        if was_in_step:
+            self._absent.append((operator, expected))
         self._adrift.add(node)
         return expected
 
@@ -144,32 +148,11 @@ def _is_float_buffer(node: fx.Node) -> bool:
     return node.op == "get_attr" and any(map(is_quantize, node.users))
 
 
-def _computes(node: fx.Node) -> bool:
+def computes(node: fx.Node) -> bool:
     """False for an operator that only moves quantized values, which TOSA may do elsewhere or not at all."""
     operands = [each for each in node.all_input_nodes if torch.is_tensor(each.meta.get("val"))]
     parameters = {
         each.args[1:3] for each in (*operands, *node.users) if is_quantize(each) or is_dequantize(each)
     }
-    name = short_name(node).removesuffix("_copy")
-    return (
-        not (name in _MOVERS and len(parameters) <= 1)
-        and node.op == "call_function"
-        and not is_dequantize(node)
-    )
-
-
-_MOVERS = {"alias", "cat", "chunk", "clone", "contiguous", "detach", "dropout", "expand", "flatten", "flip"}
-_MOVERS |= {
-    "getitem",
-    "narrow",
-    "pad",
-    "permute",
-    "repeat",
-    "reshape",
-    "select",
-    "slice",
-    "squeeze",
-    "stack",
-    "t",
-}
-_MOVERS |= {"constant_pad_nd", "to", "transpose", "unflatten", "unsqueeze", "view", "_unsafe_view"}
+    only_moves = short_name(node) in _MOVERS and len(parameters) <= 1
+    return node.op == "call_function" and not only_moves and not is_dequantize(node)

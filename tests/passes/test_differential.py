@@ -7,7 +7,7 @@ from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import PassResult
 
 from arm_passes import passes
-from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
+from arm_passes.passes.pools.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.testing import PassCheckError, check_pass
 from tests.corpus import CASES
 from tests.verification import models

@@ -8,6 +8,7 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 
 import arm_passes
 from arm_passes.lowering.pipeline import pass_list
+from arm_passes.passes.pipeline import INSTEAD, TABLE, Stage, When
 from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.upstream import arm, release
 from tests import corpus, harness
@@ -26,7 +27,7 @@ def test_a_name_that_is_gone_is_refused_by_name():
 
 def test_a_pipeline_without_one_of_our_anchors_is_refused():
     with pytest.raises(release.UnsupportedReleaseError, match="DecomposeMeanDimPass"):
-        pass_list.corrected_passes([], pass_list.Pipeline.BACKEND, dynamic=True)
+        pass_list.corrected_passes([], Stage.BACKEND, When.DYNAMIC)
 
 
 def test_a_backend_that_goes_around_the_seam_is_refused(monkeypatch):
@@ -51,4 +52,6 @@ def test_rewrite_conv_still_asks_for_its_trailing_padding():
 
 
 def test_every_replacement_takes_a_place_in_the_pipeline():
-    assert set(pass_list.REPLACED) <= set(arm_passes.pass_list(TosaCompileSpec(harness.INT8), dynamic=False))
+    assert {row.ours for row in TABLE[Stage.BACKEND] if row.stock == INSTEAD} <= set(
+        arm_passes.pass_list(TosaCompileSpec(harness.INT8), dynamic=False)
+    )

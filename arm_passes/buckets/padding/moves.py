@@ -44,7 +44,7 @@ def _copy(call: Call) -> Value:
 
 
 @rule("repeat", sizes=("repeats",))
-def _repeat(call: Call) -> Value:
+def _repeat(call: Call) -> Value | list[Value]:
     x, repeats = call.input, call.named["repeats"]
     if any(x.is_dynamic(axis) and not same(repeats[axis - x.rank], 1) for axis in range(x.rank)):
         raise Leak("it puts kept positions after padded ones")
@@ -154,7 +154,7 @@ def _slice(call: Call) -> Value:
 
 
 @rule("select select_copy")
-def _select(call: Call) -> Value:
+def _select(call: Call) -> Value | list[Value]:
     x, axis = call.input, call.axis()
     shape = [*call.shape[:axis], 1, *call.shape[axis:]]
     return _view(replace(call, args=[_cut(x, axis, _position(call.named["index"], x.size(axis)), 1, shape)]))

@@ -223,7 +223,7 @@ class Graph:
             ]
         results = [_settled(each, x.dtype, operands) for each, x in zip(results, tensors, strict=False)]
         if is_constant and not name.startswith("empty") and not any(each.spoiled for each in results):
-            computed = pytree.tree_leaves(node.target(*_largest(args), **_largest(kwargs)))
+            computed = pytree.tree_leaves(node.target(*_largest(args), **_largest(kwargs)))  # type: ignore[operator]
             results = [replace(each, constant=x) for each, x in zip(results, computed, strict=False)]
             results = [replace(each, ranges=constant_ranges(each, unmasked is None)) for each in results]
         return results[0] if torch.is_tensor(node.meta["val"]) else results

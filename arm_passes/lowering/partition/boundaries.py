@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from arm_passes.passes.rewrite import Builder, dtype_of
+from arm_passes.passes.base.builder import Builder
+from arm_passes.passes.base.nodes import dtype_of
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.canonical import erase_dead_sizes, is_dynamic, replace_input
 from arm_passes.symbolic.emit import create_after
 from arm_passes.symbolic.ranges import as_symint
 from arm_passes.symbolic.recipes import Call, Solver, Unsolved
 from arm_passes.symbolic.sources import SYMBOLIC, size_facts
-from arm_passes.upstream.arm import QUANTIZE, edge
+from arm_passes.upstream.arm import QUANTIZE, TAG, edge
+from arm_passes.upstream.exir import stable_topological_sort
 from arm_passes.upstream.torch_private import pytree
-
-TAG = "delegation_tag"
 
 
 def _is_number(node: Node) -> bool:
@@ -85,22 +85,6 @@ def _outside(node: Node) -> Node:
     return node
 
 
-def _restore_order(graph: Graph) -> None:
-    """A partition's input may have stood after the first operator that now reads its size."""
-    placed: set[Node] = set()
-    for node in list(graph.nodes):
-        waiting = [node]
-        while waiting:
-            late = [each for each in waiting[-1].all_input_nodes if each not in placed]
-            if late:
-                waiting.append(late[0])
-                continue
-            ready = waiting.pop()
-            if ready is not node:
-                node.prepend(ready)
-            placed.add(ready)
-
-
 def close_partitions(graph: Graph, tags: set[str], spec: Any, fake_mode: Any) -> None:
     """Gives each partition its own size nodes, and an extra input where its inputs leave a size open."""
     members = defaultdict(list)
@@ -109,5 +93,6 @@ def close_partitions(graph: Graph, tags: set[str], spec: Any, fake_mode: Any) ->
             members[node.meta[TAG]].append(node)
     for tag, nodes in members.items():
         _Partition(tag, nodes, spec, fake_mode).close()
-    _restore_order(graph)
+    # A partition's input may have stood after the first operator that now reads its size.
+    stable_topological_sort(graph)
     erase_dead_sizes(graph, keep=lambda node: node.meta.get(TAG) in tags)

@@ -12,10 +12,9 @@ from typing import Any
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from arm_passes.lowering.partition.boundaries import TAG
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.symbolic.sources import SYMBOLIC
-from arm_passes.upstream.arm import QUANTIZE_OPS
+from arm_passes.upstream.arm import QUANTIZE_OPS, TAG
 
 
 def _is_from_inputs(node: Node) -> bool:

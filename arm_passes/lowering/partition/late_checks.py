@@ -7,9 +7,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from arm_passes.lowering.partition.boundaries import TAG
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream.arm import TAG
 
 
 def _escapes_as_int64(node: Node) -> bool:

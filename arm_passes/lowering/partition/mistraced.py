@@ -10,9 +10,9 @@ from typing import Any
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from arm_passes.passes.exact_slice import is_mistraced
-from arm_passes.passes.rewrite import first_input, operands, shape_of
-from arm_passes.passes.windows import windows_of
+from arm_passes.passes.base.nodes import first_input, operands, shape_of
+from arm_passes.passes.base.slices import is_mistraced
+from arm_passes.passes.base.windows import windows_of
 from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
 from arm_passes.symbolic.ranges import bounds, equal_despite_guards
 from arm_passes.upstream.arm import edge

@@ -11,12 +11,11 @@ from torch.export import ExportedProgram
 from arm_passes.lowering.partition.decomposition import ROLLS, uniformly_kept
 from arm_passes.lowering.partition.plan import Plan
 from arm_passes.lowering.pipeline import driver
-from arm_passes.lowering.pipeline.pass_list import Pipeline
+from arm_passes.lowering.pipeline.pass_list import corrected_passes
+from arm_passes.lowering.provenance import named_nodes
 from arm_passes.lowering.records import CpuFallbackWarning, CpuOperator
-from arm_passes.passes.attention import KeepAttentionLayoutPass, changes_layout
-from arm_passes.passes.exact_slice import ClampSliceBoundsPass, is_mistraced
-from arm_passes.passes.linear_resize import LinearResizeAsBilinearPass, may_keep_a_size
-from arm_passes.passes.rewrite import aten
+from arm_passes.passes.base.nodes import aten
+from arm_passes.passes.pipeline import Stage, When
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
 from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
 from arm_passes.symbolic.names import in_plain_words
@@ -35,13 +34,20 @@ def _hold_ranges(program: ExportedProgram) -> None:
         ignore_shortcuts(shape_env)
 
 
+def _is_due(stage: Stage, program: ExportedProgram) -> bool:
+    passes = corrected_passes([], stage, When.ALWAYS)
+    return any(each.ask(node) for _, node in named_nodes(program.graph_module) for each in passes)
+
+
 class _Corrected(HookedPartitioner):
     """What the three partitioners add to their stock classes."""
 
     cpu_operators: tuple[CpuOperator, ...] = ()
     """After lowering: each operator of the latest program that stays on the CPU, with the reason."""
 
-    last_passes: tuple[type, ...] = ()
+    shares_weights = False
+    """Whether weights must come out the same in every bucket."""
+
     is_for_buckets = False
     """Whether a dynamic program will be given fixed sizes before it is partitioned."""
 
@@ -59,24 +65,18 @@ class _Corrected(HookedPartitioner):
 
     def transform_for_pre_decomposition(self, exported_program: ExportedProgram) -> ExportedProgram:
         _hold_ranges(exported_program)
-        with driver.correcting(Pipeline.PRE_DECOMPOSITION, exported_program.graph_module):
-            graph = exported_program.graph
-            slices = graph.find_nodes(op="call_function", target=aten.slice.Tensor)
-            due: list[type] = [ClampSliceBoundsPass] * any(map(is_mistraced, slices))
-            due += [KeepAttentionLayoutPass] * any(map(changes_layout, graph.nodes))
-            if any(map(may_keep_a_size, graph.nodes)):
-                due.append(LinearResizeAsBilinearPass)
-            if due:
+        with driver.correcting(Stage.PRE_DECOMPOSITION, exported_program.graph_module):
+            if _is_due(Stage.BEFORE_EXIR, exported_program):
                 exported_program = exir.copy_sharing_weights(exported_program)
-                mended = driver.run_passes(due, exported_program.graph_module)
+                mended = driver.run_stage(Stage.BEFORE_EXIR, exported_program.graph_module)
                 exir.set_graph_module(exported_program, with_generated_code(mended))
             return super().transform_for_pre_decomposition(exported_program)
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
         _hold_ranges(ep)
         # Without the hook above, this is the one look at exir's copy of the program before it is decomposed.
-        if not HAS_PRE_DECOMPOSITION_HOOK and LinearResizeAsBilinearPass().call(ep.graph_module).modified:
-            exir.set_graph_module(ep, ep.graph_module)
+        if not HAS_PRE_DECOMPOSITION_HOOK:
+            driver.edit_program(Stage.WITHOUT_HOOK, ep)
         operators, keeps = super().ops_to_not_decompose(ep)
         if self._why_no_dynamic(ep) and has_dynamic_shapes(ep.graph):
             # What is bound for the CPU must be decomposed as usual.

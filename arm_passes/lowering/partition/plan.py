@@ -12,33 +12,29 @@ from torch.fx.passes.operator_support import OperatorSupportBase
 from arm_passes.lowering.fallback import cpu_operator, is_operator
 from arm_passes.lowering.faults import EXPECTED, warn_of_bug
 from arm_passes.lowering.marks import MARK, Mark, TrialResults
-from arm_passes.lowering.partition.boundaries import TAG, close_partitions
+from arm_passes.lowering.partition.boundaries import close_partitions
 from arm_passes.lowering.partition.cycles import split_cycles
-from arm_passes.lowering.partition.decomposition import decompose_undelegated, detach_fills
 from arm_passes.lowering.partition.late_checks import late_reasons
 from arm_passes.lowering.partition.mistraced import mistraced_nodes
-from arm_passes.lowering.partition.support import check_operator, is_taken_by_a_pass
+from arm_passes.lowering.partition.support import backend_rewrites, is_supported_by_us
 from arm_passes.lowering.partition.suspects import isolate, kind_of, like_those_that_failed
 from arm_passes.lowering.partition.trial import Failure, failure_of, try_partitions
 from arm_passes.lowering.partition.twin import static_twin
+from arm_passes.lowering.pipeline import driver
+from arm_passes.lowering.pipeline.pass_list import facts_of
 from arm_passes.lowering.provenance import named_nodes
 from arm_passes.lowering.records import CpuOperator
-from arm_passes.passes.half_precision import KeepScalarsWidePass
-from arm_passes.passes.int64 import NarrowInt64Pass
-from arm_passes.passes.rewrite import tracing
+from arm_passes.passes.base.builder import tracing
+from arm_passes.passes.base.nodes import dtype_of, is_tensor
+from arm_passes.passes.pipeline import Stage, When
 from arm_passes.symbolic import NoProducerError
-from arm_passes.symbolic.canonical import (
-    has_dynamic_shapes,
-    reroot_sizes,
-    settle_fixed_sizes,
-    touches_dynamic,
-)
+from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
 from arm_passes.symbolic.names import dimension_names, in_plain_words
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
+from arm_passes.upstream.arm import TAG, TosaLoweringContext
 from arm_passes.upstream.older_releases import with_release_needed
-from arm_passes.upstream.torch_private import is_symbolic
 
 
 def _constants_for_dynamic_nodes(program: ExportedProgram) -> dict[Node, str]:
@@ -64,7 +60,7 @@ class _Support(OperatorSupportBase):
     def is_node_supported(self, submodules: Any, node: Node) -> bool:
         original = self.plan.originals.get(node, node)
         reason = self.plan.why_declined(original)
-        if reason is None and not is_taken_by_a_pass(original, self.plan.spec):
+        if reason is None and original not in self.plan.supported:
             try:
                 if not self.stock.is_node_supported(submodules, node):
                     return False
@@ -96,7 +92,11 @@ class Plan:
         self.failed: dict[Node, Failure] = {}
         self.reasons: dict[Node, str] = {}
         self.tags: dict[str, Any] = {}
-        self.results = TrialResults(last_passes=partitioner.last_passes)
+        facts = facts_of(self.delegation.backend_id.removesuffix("Backend")) | (
+            When.SHARED_WEIGHTS if partitioner.shares_weights else When.ALWAYS
+        )
+        self.results, self.rewrites = TrialResults(facts=facts), backend_rewrites(program, facts)
+        self.supported: set[Node] = set()
         self.ruled_out = self._never_delegated()
 
     def _never_delegated(self) -> dict[Node, str]:
@@ -116,11 +116,13 @@ class Plan:
         if self.why_no_dynamic and (self.is_narrowed or touches_dynamic(node)):
             return self.why_no_dynamic
         try:
-            check_operator(node, self.spec)
+            with TosaLoweringContext(self.spec):
+                if is_supported_by_us(node, self.rewrites):
+                    self.supported.add(node)
         except EXPECTED as refusal:
             return str(refusal)
         except Exception as error:
-            self.failed[node] = Failure([], f"a check failed: {error!r}", "the partitioner")
+            self.failed[node] = Failure([], f"a check failed: {error!r}", "the partitioner", type(error))
             warn_of_bug(error, f"the check of {node.name}")
             return self.failed[node].reason
         return None
@@ -136,7 +138,7 @@ class Plan:
             if node.meta.get(TAG) in self.tags:
                 del node.meta[TAG]
                 node.meta.pop(MARK, None)
-        self.originals = {}
+        self.originals, self.supported = {}, set()
         tags = tag_module(static_twin(root, self.originals) if self.is_dynamic else root)
         for twin, node in self.originals.items():
             if TAG in twin.meta:
@@ -177,7 +179,15 @@ class Plan:
             self._close(copy, tags)
         except NoProducerError as error:
             return [failure_of(error, None, [])]
-        return try_partitions(copy, tags, self.delegation, TrialResults() if alone else self.results)
+        return try_partitions(
+            copy, tags, self.delegation, TrialResults(facts=self.results.facts) if alone else self.results
+        )
+
+    def _narrowed_down(self, failure: Failure, nodes: dict[str, Node]) -> list[Failure]:
+        """Where a whole partition was blamed, the kinds of its operators that fail alike on their own."""
+        kinds = {kind_of(nodes[name]): name for name in failure.origins if name in nodes}
+        alone = self._try(kinds.values()) if len(kinds) > 1 else []
+        return list(filter(failure.is_like, alone)) or [failure]
 
     def wait_for_exir(self, settle: Callable[[ExportedProgram, dict[str, Any]], None]) -> None:
         """Has ``settle`` called once the program may be edited."""
@@ -193,7 +203,7 @@ class Plan:
         nodes = dict(named_nodes(program.graph_module))
         same = {node: nodes[name] for name, node in named_nodes(self.program.graph_module) if name in nodes}
         self.ruled_out = {same[node]: why for node, why in self.ruled_out.items() if node in same}
-        self.program, self.tags = program, {}
+        self.program, self.tags, self.rewrites = program, {}, backend_rewrites(program, self.results.facts)
         del program.graph.output_node().meta[MARK]
         for node in (each for each in nodes.values() if each.op == "call_function"):
             tag, is_ours = node.meta.get(TAG), MARK in node.meta and node.meta[MARK].results is self.results
@@ -203,58 +213,23 @@ class Plan:
                 self.ruled_out[node] = "the partitioner that wraps this one kept it out"
                 node.meta.pop(MARK, None)
 
-    def _settle_fixed_sizes(self) -> bool:
-        root = self.program.graph_module
-        inputs = (node.meta.get("val") for node in root.graph.find_nodes(op="placeholder"))
-        if self.is_narrowed or not any(torch.is_tensor(each) and is_symbolic(each) for each in inputs):
-            return False
-        with tracing(root):
-            changed = settle_fixed_sizes(root.graph)
-        root.recompile()
-        return changed
-
-    def _widen_scalars(self) -> bool:
-        widening = KeepScalarsWidePass()
-        widening.exported_program = self.program
-        root = self.program.graph_module
-        if not widening.call(root).modified:
-            return False
-        exir.set_graph_module(self.program, root)  # An output may have a new name.
-        self.ruled_out |= self._never_delegated()
-        return True
-
-    def _narrow_integers(self) -> bool:
-        """Computes in int32 what int64 alone keeps on the CPU, and tells whether the graph changed."""
-        root = self.program.graph_module
-        values = (
-            each.meta.get("val") for node in _undelegated(root) for each in (node, *node.all_input_nodes)
+    def _facts(self) -> When:
+        facts = self.results.facts | (When.ALWAYS if self.is_narrowed else When.UNGUARDED)
+        on_cpu = (
+            each for node in _undelegated(self.program.graph_module) for each in (node, *node.all_input_nodes)
         )
-        has_int64 = any(getattr(each, "dtype", None) == torch.int64 for each in values)
-        if not has_int64 or self.ruled_out or self.spec.support_extension("int64") or self.spec.is_U55_subset:
-            return False
-        if self.is_dynamic and self.why_no_dynamic:
-            return False
-        narrowing = NarrowInt64Pass()
-        try:
-            # First on a copy: the pass edits in place, and a failure must leave the graph as it was.
-            for narrowing.exported_program in (exir.copy_sharing_weights(self.program), self.program):
-                if not narrowing.call(narrowing.exported_program.graph_module).modified:
-                    return False
-        except Exception as error:
-            if not isinstance(error, EXPECTED):
-                warn_of_bug(error, "NarrowInt64Pass")
-            return False
-        exir.set_graph_module(self.program, root)  # An output may have a new name.
-        return True
+        has_int64 = any(is_tensor(each) and dtype_of(each) == torch.int64 for each in on_cpu)
+        is_futile = self.spec.support_extension("int64") or self.spec.is_U55_subset or self.ruled_out
+        is_futile = is_futile or (self.is_dynamic and self.why_no_dynamic)
+        return facts | When.INT64_ON_CPU if has_int64 and not is_futile else facts
 
     def settle(self, program: ExportedProgram, tags: dict[str, Any], tag_again: Callable[[], Any]) -> None:
         """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""
         self._adopt(program, tags)
         for tag in self.tags:
             del tags[tag]
-        is_compiled = self.delegation.backend_id != "TOSABackend"
-        changed = self._settle_fixed_sizes() | self._widen_scalars()
-        if changed | (is_compiled and detach_fills(program)) | self._narrow_integers():
+        if driver.edit_program(Stage.PARTITION, program, self._facts()):
+            self.ruled_out |= self._never_delegated()
             tag_again()
         while self.tags:
             late = dict(late_reasons(self.program, self.tags, self.spec))
@@ -270,6 +245,7 @@ class Plan:
                 if node.meta.get(TAG) in self.tags
             }
             declined = len(self.failed)
+            failures = [each for failure in failures for each in self._narrowed_down(failure, nodes)]
             if self.failed and (suspects := like_those_that_failed(failures, nodes)):
                 # One round for each would lower the rest again and again.
                 failures += [each for each in self._try(suspects) if any(map(each.is_like, failures))]
@@ -284,7 +260,7 @@ class Plan:
                 self.failed |= dict.fromkeys(nodes.values(), failures[0])
                 self.why_no_dynamic, self.is_narrowed = failures[0].reason, True
             tag_again()
-        decompose_undelegated(program)
+        driver.edit_program(Stage.CPU, program)
         self._close(program, self.tags)
         tags.update(self.tags)
 

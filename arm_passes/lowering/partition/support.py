@@ -1,17 +1,17 @@
-"""Whether an operator can be lowered. Each pass answers for its own; the rest holds for all of TOSA."""
+"""Whether an operator can be lowered: what holds for all of TOSA, and then each pass's own answer."""
 
 import operator
-from collections import defaultdict
-from functools import cache
-from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from arm_passes.lowering.pipeline.pass_list import backend_rewrites
-from arm_passes.passes.rewrite import Declined, Rewrite, dtype_of, operands, operator_of
-from arm_passes.passes.size_values import FILLS, TENSOR_FORMS
+from arm_passes.passes.base.kinds import FILLS
+from arm_passes.passes.base.nodes import dtype_of, operands, operator_of
+from arm_passes.passes.base.rewrite import Answer, Declined, Rewrite
+from arm_passes.passes.base.size_tensors import TENSOR_FORMS
+from arm_passes.passes.pipeline import Stage, When, rows_of
 from arm_passes.symbolic.canonical import is_dynamic, touches_dynamic
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.symbolic.sources import SYMBOLIC
@@ -22,16 +22,7 @@ _SIZE_PARAMETERS = {"end", "index", "output_size", "pad", "repeats", "shifts", "
 _SIZE_PARAMETERS |= {"split_size", "split_sizes", "N", "C", "HxW"}  # The last three are group norm's.
 
 
-@cache
-def _passes_by_target() -> dict[Any, list[type[Rewrite]]]:
-    table = defaultdict(list)
-    for each in backend_rewrites():
-        for target in each.targets:
-            table[target].append(each)
-    return dict(table)
-
-
-def _is_wide_range(node: Node) -> bool:
+def _is_int64_range(node: Node) -> bool:
     """Arm's checks take any ``arange`` for a constant, which it could narrow."""
     return node.target == edge.arange.start_step and dtype_of(node) == torch.int64 and touches_dynamic(node)
 
@@ -47,7 +38,7 @@ def _check_tensors(node: Node) -> None:
         sizes = list(node.meta["val"].shape)
     if any(bounds(size)[0] < 1 for size in sizes):
         raise Declined("a tensor is empty at some size in the declared range, and TOSA has no empty tensors")
-    if any(_is_wide_range(each) for each in node.all_input_nodes):
+    if any(_is_int64_range(each) for each in node.all_input_nodes):
         raise Declined("it reads positions in int64, which TOSA lacks; with a maximum they may fit int32")
     if isinstance(node.target, HigherOrderOperator) and is_dynamic(values):
         raise Declined(
@@ -58,21 +49,27 @@ def _check_tensors(node: Node) -> None:
 def _check_attributes(node: Node) -> None:
     if not operator_of(node) or node.target == edge.arange.start_step:
         return
-    handled = FILLS.get(node.target, "other" if node.target in TENSOR_FORMS else None)
+    handled = FILLS.get(operator_of(node), "other" if node.target in TENSOR_FORMS else None)
     for name, value in operands(node).items():
         if name != handled and is_dynamic(value) and name not in _SIZE_PARAMETERS:
             raise Declined(f"its `{name}` depends on a size, and TOSA needs a constant there")
 
 
-def check_operator(node: Node, spec: Any) -> None:
-    """Raises ``Declined`` if ``node`` is known not to lower. Any other case is found on trial."""
+def backend_rewrites(program: ExportedProgram, facts: When) -> list[Rewrite]:
+    """The passes that the partitioner asks."""
+    classes = dict.fromkeys(row.ours for row in rows_of(Stage.BACKEND, facts | When.DYNAMIC))
+    rewrites = [each() for each in classes if each and issubclass(each, Rewrite)]
+    for each in rewrites:
+        each.exported_program = program
+    return rewrites
+
+
+def is_supported_by_us(node: Node, rewrites: list[Rewrite]) -> bool:
+    """Whether one of our passes lowers ``node``, so that Arm's support checks have no say.
+
+    Raises ``Declined`` if ``node`` is known not to lower. Any other failure is found by lowering it on trial.
+    """
     _check_tensors(node)
     _check_attributes(node)
-    for each in _passes_by_target().get(node.target, ()):
-        each.check(node, spec)
-
-
-def is_taken_by_a_pass(node: Node, spec: Any) -> bool:
-    """Whether one of our passes lowers ``node``, so that Arm's support checks have no say."""
     node = node.all_input_nodes[0] if node.target is operator.getitem else node
-    return any(each.takes(node, spec) for each in _passes_by_target().get(node.target, ()))
+    return any([Answer.SUPPORT in each.ask(node) for each in rewrites])  # noqa: C419 (any of them may decline)

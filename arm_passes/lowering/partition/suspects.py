@@ -7,10 +7,9 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from arm_passes.lowering.partition.boundaries import TAG
 from arm_passes.lowering.partition.trial import Failure
 from arm_passes.lowering.provenance import named_nodes
-from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE_OPS
+from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE_OPS, TAG
 
 
 def kind_of(node: Node) -> tuple[Any, ...]:

@@ -3,11 +3,11 @@
 A partition that lowers is not lowered twice: the backend picks its TOSA up.
 """
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from arm_passes.lowering.fallback import is_operator
 from arm_passes.lowering.faults import is_our_bug, warn_of_bug
@@ -16,8 +16,7 @@ from arm_passes.lowering.partition.interface import check_inputs_are_read, check
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.driver import observing
 from arm_passes.lowering.pipeline.observer import Observer, Step
-from arm_passes.lowering.provenance import nodes_at_fault
-from arm_passes.passes.rewrite import Declined
+from arm_passes.passes.base.rewrite import Declined
 from arm_passes.symbolic.guards import GuardError
 from arm_passes.upstream import exir
 from arm_passes.upstream.release import UnsupportedReleaseError
@@ -30,10 +29,11 @@ class Failure:
     origins: list[str]
     reason: str
     pass_name: str | None
+    error_type: type
 
     def is_like(self, other: "Failure") -> bool:
-        """Whether the same pass failed in the same words, apart from sizes and the numbers in names."""
-        return len({re.sub(r"[\d_]+", "", each.reason) for each in (self, other)}) == 1
+        """Whether the same pass raised the same type of error."""
+        return (self.pass_name, self.error_type) == (other.pass_name, other.error_type)
 
 
 class _FailedStep(Observer):
@@ -46,14 +46,17 @@ class _FailedStep(Observer):
 
 def failure_of(error: Exception, pass_name: str | None, everything: list[str]) -> Failure:
     """Blames the operator that was being lowered, or ``everything`` if that cannot be told."""
-    origins = [origin_of(node) for node in nodes_at_fault(error)]
+    node = getattr(error, "node", None)  # One that a pass made may have no origin, but its neighbours do.
+    origins = map(origin_of, (node, *node.users, *node.all_input_nodes) if isinstance(node, Node) else ())
     culprit = next(
         (origin for origin in origins if origin and (origin in everything or not everything)), None
     )
     message = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
     verb = {GuardError: "would fix a size", Declined: "declined it"}.get(type(error), "failed")
     reason = f"{pass_name or 'Lowering to TOSA'} {verb}: {message}"
-    return Failure([culprit] if culprit else everything, reason, pass_name or "the TOSA serializer")
+    return Failure(
+        [culprit] if culprit else everything, reason, pass_name or "the TOSA serializer", type(error)
+    )
 
 
 def try_partitions(

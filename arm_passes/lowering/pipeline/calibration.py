@@ -10,8 +10,8 @@ from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import PlaceholderObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from arm_passes.passes.rewrite import is_tensor
-from arm_passes.passes.writes import state_of
+from arm_passes.passes.base.known_values import state_of
+from arm_passes.passes.base.nodes import is_tensor
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream.retrace import copy_of, with_generated_code
 

@@ -5,7 +5,7 @@ inputs. A delegate takes this path when its nodes carry our partitioner's mark; 
 """
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -16,13 +16,14 @@ from executorch.exir.pass_base import PassResult
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from arm_passes.lowering.faults import EXPECTED, is_our_bug, warn_of_crash
-from arm_passes.lowering.marks import Lowered, is_marked, last_passes, settle_marked, take_trial_result
+from arm_passes.lowering.faults import EXPECTED, is_our_bug, warn_of_bug, warn_of_crash
+from arm_passes.lowering.marks import Lowered, facts_in, is_marked, settle_marked, take_trial_result
+from arm_passes.lowering.pipeline.culprit import find_culprit
 from arm_passes.lowering.pipeline.observer import Observer, Step, observers
-from arm_passes.lowering.pipeline.pass_list import Pipeline, corrected_passes
-from arm_passes.lowering.provenance import named_nodes, nodes_at_fault
+from arm_passes.lowering.pipeline.pass_list import corrected_passes
+from arm_passes.passes.pipeline import Stage, When
 from arm_passes.symbolic import repair_raw_symints
-from arm_passes.symbolic.canonical import has_dynamic_shapes, is_size_node, reroot_sizes
+from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.symbolic.raw import graph_modules
@@ -31,10 +32,9 @@ from arm_passes.upstream.arm import missing
 from arm_passes.upstream.dumps import collecting_dumps, write_dumps
 from arm_passes.upstream.release import UnsupportedReleaseError
 
-_pipeline: ContextVar[Pipeline | None] = ContextVar("pipeline", default=None)
+_stage: ContextVar[Stage | None] = ContextVar("stage", default=None)
 _stop_at_tosa: ContextVar[bool] = ContextVar("stop_at_tosa", default=False)
 _listings: ContextVar[list[Any]] = ContextVar("listings")
-_without: ContextVar[tuple[str, ...]] = ContextVar("without", default=())
 
 
 def is_users_pass(graph_pass: Any) -> bool:
@@ -48,7 +48,7 @@ class _PassRunner:
     def __init__(
         self, graph_pass: Any, program: ExportedProgram | None, dynamic: bool, checkpoint: list[GraphModule]
     ) -> None:
-        self.graph_pass, self.correcting, self.dynamic = graph_pass, _pipeline.get() is not None, dynamic
+        self.graph_pass, self.correcting, self.dynamic = graph_pass, _stage.get() is not None, dynamic
         self.checkpoint = checkpoint  # Shared by a list's passes: a copy of the graph, unless it has changed.
         self.__name__ = _name_of(graph_pass)
         self.exported_program = program  # Arm's pass manager points this at the copy that it works on.
@@ -70,6 +70,8 @@ class _PassRunner:
             if self.correcting and self.dynamic and (step.modified or is_users_pass(self.graph_pass)):
                 step.modified |= _make_legal(step.graph_module)
         except Exception as error:
+            if not hasattr(error, "node"):
+                error.node = find_culprit(error, graph_module, self._run)  # type: ignore[attr-defined]
             for observer in watchers:
                 observer.pass_failed(step, error)
             raise
@@ -82,12 +84,12 @@ class _PassRunner:
         lower that operator either, the partitioner says so. A bug of ours is raised, and so is an error that
         no single operator explains: skipping the pass would lose its corrections.
         """
-        if not self.correcting or _pipeline.get() is Pipeline.BACKEND or is_users_pass(self.graph_pass):
+        if not self.correcting or _stage.get() is Stage.BACKEND or is_users_pass(self.graph_pass):
             self.checkpoint.clear()
             return self._run(graph_module)
         if not self.checkpoint:
             self.checkpoint.append(retrace.copy_of(graph_module))
-        (before,), hidden = self.checkpoint, set[Any]()
+        (before,), has_hidden = self.checkpoint, False
         while True:
             try:
                 result = self._run(graph_module)
@@ -95,20 +97,15 @@ class _PassRunner:
             except (UnsupportedReleaseError, MemoryError):
                 raise
             except Exception as error:
-                if is_our_bug(error, self.graph_pass):
-                    raise
-                names = {node: name for name, node in named_nodes(graph_module)}
-                suspects = (names.get(each) for each in nodes_at_fault(error) if not is_size_node(each))
-                culprit, graph_module = next(filter(None, suspects), None), retrace.copy_of(before)
-                nodes = dict(named_nodes(graph_module))
-                if culprit in hidden or culprit not in nodes or not retrace.hide(nodes[culprit]):
+                if is_our_bug(error, self.graph_pass) or not (
+                    culprit := find_culprit(error, before, self._run)
+                ):
                     raise
                 if not isinstance(error, EXPECTED):
-                    warn_of_crash(error, self.__name__, nodes[culprit])
-                for name in hidden:
-                    retrace.hide(nodes[name])
-                hidden.add(culprit)
-        if hidden:
+                    warn_of_crash(error, self.__name__, culprit)
+                retrace.hide(culprit)
+                graph_module, has_hidden = retrace.copy_of(before), True
+        if has_hidden:
             result = PassResult(result.graph_module if result else graph_module, True)
             retrace.reveal(result.graph_module)
         if result is None or result.modified:
@@ -145,11 +142,34 @@ def _runners(passes: list[Any], program: ExportedProgram | None, dynamic: bool) 
     return [_runner_class(_name_of(each))(each, program, dynamic, checkpoint) for each in passes]
 
 
-def run_passes(passes: Iterable[type], graph_module: GraphModule) -> GraphModule:
-    """Runs our own passes, as part of the pipeline that is being corrected."""
-    for runner in _runners([cls() for cls in passes], None, has_dynamic_shapes(graph_module.graph)):
+def run_stage(stage: Stage, graph_module: GraphModule, facts: When = When.ALWAYS) -> GraphModule:
+    """Runs a stage that has only our passes, within ``correcting``."""
+    for runner in _runners(corrected_passes([], stage, facts), None, has_dynamic_shapes(graph_module.graph)):
         graph_module = runner(graph_module).graph_module  # type: ignore[union-attr]
     return graph_module
+
+
+def edit_program(stage: Stage, program: ExportedProgram, facts: When = When.ALWAYS) -> bool:
+    """Runs such a stage on a whole edge program, in place, and tells whether that changed."""
+
+    def run(graph_pass: Any, edited: ExportedProgram) -> bool:
+        graph_pass.exported_program = edited
+        return graph_pass.call(edited.graph_module).modified
+
+    def would_work(graph_pass: Any) -> bool:
+        try:
+            return run(graph_pass, exir.copy_sharing_weights(program))
+        except Exception as error:
+            if not isinstance(error, EXPECTED):
+                warn_of_bug(error, _name_of(graph_pass))
+            return False
+
+    passes = corrected_passes([], stage, facts)
+    if changed := [
+        each for each in passes if (not each.is_optional or would_work(each)) and run(each, program)
+    ]:
+        exir.set_graph_module(program, program.graph_module)  # An output may have a new name.
+    return bool(changed)
 
 
 def _make_legal(graph_module: GraphModule) -> bool:
@@ -173,17 +193,17 @@ class _Callbacks:
         return settle_marked(program, tags)
 
     def is_correcting(self) -> bool:
-        return _pipeline.get() is not None
+        return _stage.get() is not None
 
     def passes(self, passes: list[Any], graph_module: GraphModule, program: Any) -> list[Any]:
-        pipeline = _pipeline.get()
+        pipeline = _stage.get()
         if (pipeline is None and not observers.get()) or any(isinstance(p, _PassRunner) for p in passes):
             return passes
         dynamic = has_dynamic_shapes(graph_module.graph)
         if pipeline is not None:
-            passes = corrected_passes(passes, pipeline, dynamic)
-            passes = [each for each in passes if _name_of(each) not in _without.get()]
-            passes += [each() for each in last_passes(program)] if pipeline is Pipeline.BACKEND else []
+            passes = corrected_passes(
+                passes, pipeline, facts_in(program) | (When.DYNAMIC if dynamic else When.ALWAYS)
+            )
             _listings.get().append(pipeline)
         return _runners(passes, program, dynamic)
 
@@ -199,7 +219,7 @@ class _Callbacks:
             observer.delegate_started(program)
         with ExitStack() as stack:
             if is_marked(program):
-                stack.enter_context(correcting(Pipeline.BACKEND, program.graph_module))
+                stack.enter_context(correcting(Stage.BACKEND, program.graph_module))
             if _stop_at_tosa.get():
                 compile_spec, dumps = stack.enter_context(collecting_dumps(compile_spec))
             result = stock(program, compile_spec)
@@ -216,21 +236,18 @@ def install() -> None:
 
 
 @contextmanager
-def correcting(
-    pipeline: Pipeline, graph_module: GraphModule, without: tuple[str, ...] = ()
-) -> Iterator[None]:
-    """On this thread, Arm's pass manager runs our version of ``pipeline``, less the passes ``without``."""
+def correcting(pipeline: Stage, graph_module: GraphModule) -> Iterator[None]:
+    """On this thread, Arm's pass manager runs our version of ``pipeline``."""
     install()
     listings: list[Any] = []
-    tokens = _pipeline.set(pipeline), _listings.set(listings), _without.set(without)
+    tokens = _stage.set(pipeline), _listings.set(listings)
     try:
         with no_new_guards(shape_env_of(graph_module)), retrace.reusing_fake_results():
             yield
     finally:
-        _pipeline.reset(tokens[0])
+        _stage.reset(tokens[0])
         _listings.reset(tokens[1])
-        _without.reset(tokens[2])
-    if not listings and pipeline is not Pipeline.PRE_DECOMPOSITION:
+    if not listings and pipeline is not Stage.PRE_DECOMPOSITION:
         raise missing(f"pass manager through which its {pipeline.value} passes can be swapped")
 
 

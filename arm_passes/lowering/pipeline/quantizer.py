@@ -11,14 +11,11 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches
-from arm_passes.lowering.pipeline.pass_list import PREPARATION, Pipeline
-from arm_passes.passes.fold_into_layers import FoldIntoLayersPass
-from arm_passes.passes.infinities import holders_of_infinity
-from arm_passes.passes.mask_fills import SeparateMaskFillsPass
-from arm_passes.passes.mean import scales_by_size
-from arm_passes.passes.rewrite import aten
-from arm_passes.passes.unquantizable import is_wide, unquantizable
-from arm_passes.passes.wide import result_of
+from arm_passes.passes.base.nodes import aten, result_of
+from arm_passes.passes.base.reductions import scales_by_size
+from arm_passes.passes.masks.infinities import holders_of_infinity
+from arm_passes.passes.pipeline import Stage, When
+from arm_passes.passes.prepare.unquantizable import exceeds_float32, unquantizable
 from arm_passes.symbolic.canonical import is_size_node, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import declare_ranges, example_value, shape_env_of
@@ -27,8 +24,6 @@ from arm_passes.upstream.arm import ANNOTATION_INFO
 from arm_passes.upstream.hooks import HookedQuantizer
 from arm_passes.upstream.retrace import with_generated_code
 from arm_passes.upstream.torch_private import INPUT_CHECK
-
-_OUTDATED = ("FoldScalarMulIntoConvPass",)  # Stock passes whose work one of ours has done.
 
 
 def _unknown(*args: Any, **kwargs: Any) -> None:
@@ -97,12 +92,12 @@ class _Corrected(HookedQuantizer):
         _remove_checks(model)
         if shape_env := shape_env_of(model):
             declare_ranges(shape_env, dict(getattr(model, "range_constraints", {})))
-        folds, self.folds_are_due = (FoldIntoLayersPass,) if self.folds_are_due else (), False
-        with driver.correcting(Pipeline.ANNOTATION, model, without=_OUTDATED):
-            model = driver.run_passes(PREPARATION[:1], model)
+        facts, self.folds_are_due = When.INFERENCE if self.folds_are_due else When.ALWAYS, False
+        with driver.correcting(Stage.ANNOTATION, model):
+            model = driver.run_stage(Stage.FUNCTIONAL, model)
             for module in graph_modules(model):
                 self.mark_excluded(module)
-            model = driver.run_passes((*folds, *PREPARATION[1:], SeparateMaskFillsPass), model)
+            model = driver.run_stage(Stage.PREPARATION, model, facts)
             # A size query on an intermediate tensor would break the patterns that Arm looks for.
             for module in graph_modules(model):
                 if reroot_sizes(module.graph):
@@ -115,7 +110,9 @@ class _Corrected(HookedQuantizer):
         if annotation := model.graph.output_node().meta.get(Q_ANNOTATION_KEY):  # Arm's covers any output.
             infinite = holders_of_infinity(model)
             annotation.input_qspec_map = {
-                k: v for k, v in annotation.input_qspec_map.items() if not is_wide(k) and k not in infinite
+                k: v
+                for k, v in annotation.input_qspec_map.items()
+                if not exceeds_float32(k) and k not in infinite
             }
         return annotated
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.rewrite import operands, shape_of
+from arm_passes.passes.base.nodes import operands, shape_of
 from arm_passes.upstream.arm import CAST, aten_op, edge, tosa
 
 Order = tuple[int, ...]

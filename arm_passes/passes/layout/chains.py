@@ -13,7 +13,8 @@ import sympy
 import torch
 from torch.fx import Graph, Node
 
-from arm_passes.passes.rewrite import Builder, first_input, same_shape, shape_of
+from arm_passes.passes.base.builder import Builder
+from arm_passes.passes.base.nodes import first_input, same_shape, shape_of
 from arm_passes.symbolic.ranges import Size, always_equal, as_symint, bounds
 from arm_passes.upstream.arm import edge
 

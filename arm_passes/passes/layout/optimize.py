@@ -9,10 +9,12 @@ import torch
 from executorch.exir.pass_base import PassResult
 from torch.fx import Graph, GraphModule, Node
 
-from arm_passes.passes.constants import add_constant, constant_data
+from arm_passes.passes.base.builder import tracing
+from arm_passes.passes.base.constants import add_constant, constant_data
+from arm_passes.passes.base.nodes import first_input, shape_of
+from arm_passes.passes.base.rewrite import GraphPass
 from arm_passes.passes.layout.chains import PERMUTE, VIEW, move_past_views, order_of, simplify_chains
 from arm_passes.passes.layout.regions import Ties, permute_regions, share_permutes
-from arm_passes.passes.rewrite import Rewrite, first_input, shape_of, tracing
 from arm_passes.upstream.arm import SPECIAL_DTYPE
 
 # A permute crosses one region and one view in each round. The limit keeps the pass linear.
@@ -23,7 +25,7 @@ def _permutes(graph: Graph) -> list[Node]:
     return graph.find_nodes(op="call_function", target=PERMUTE)
 
 
-class OptimizeLayoutPass(Rewrite):
+class OptimizeLayoutPass(GraphPass):
     """Cancels and merges views and permutes."""
 
     def call(self, graph_module: GraphModule) -> PassResult:

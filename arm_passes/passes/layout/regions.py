@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node, map_arg
 
+from arm_passes.passes.base.builder import Builder
+from arm_passes.passes.base.nodes import first_input, shape_of
 from arm_passes.passes.layout.agnostic import Order, data_inputs, is_agnostic, permuted_arguments
 from arm_passes.passes.layout.chains import PERMUTE, is_one, order_of
-from arm_passes.passes.rewrite import Builder, first_input, shape_of
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import SPECIAL_DTYPE
 from arm_passes.upstream.torch_private import is_erased

@@ -2,15 +2,16 @@
 
 from torch import fx
 
-from arm_passes.lowering.provenance import nodes_at_fault, source_line
+from arm_passes.lowering.provenance import source_line
 from arm_passes.model.errors import root_cause
 from arm_passes.model.graphs import operator_name
 from arm_passes.verification.report.data import Blame
 
 
 def node_at(error: BaseException) -> fx.Node | None:
-    """The node that was being worked on when ``error`` was raised, going by the frames' variables."""
-    return next(iter(nodes_at_fault(root_cause(error))), None)
+    """The node that was being worked on when ``error`` was raised."""
+    told = (getattr(each, "node", None) for each in (error, root_cause(error)))
+    return next((each for each in told if isinstance(each, fx.Node)), None)
 
 
 def blame_on(pass_name: str, node: fx.Node | None, before: object = "", after: object = "") -> Blame:

@@ -98,8 +98,7 @@ def _run(snapshot: Snapshot, inputs: Sequence[Any], measure: Measure) -> _Run:
 
 
 def _same(left: torch.Tensor, right: torch.Tensor) -> bool:
-    rounding = 1e-4 if left.is_floating_point() else float(left.dtype != torch.bool)
-    return left.shape == right.shape and torch.allclose(left.double(), right.double(), 1e-4, rounding)
+    return not compare([left], [right], Tolerance(steps=[1.0 if left.dtype in _QUANTIZED else None])).problem
 
 
 def wrong_node(
@@ -181,16 +180,12 @@ def _measure_of(program: ExportedProgram, operands: Sequence[Any], tolerance: To
         return lambda outputs, _: compare(outputs, expected, Tolerance(tolerance.atol, tolerance.rtol))
     steps = Tolerance(steps=[1.0 if each.dtype in _QUANTIZED else None for each in expected])
 
-    def attempt(outputs: Sequence[Any], hook: InStep) -> Difference:
+    def measure(outputs: Sequence[Any], values: Sequence[Any]) -> Difference:
+        hook = InStep(filter(torch.is_tensor, values))
         with torch.no_grad():
             found = compare(outputs, trace(original, operands, {}, hook), steps)
         problem = found.problem or (hook.stray.problem if hook.stray else "")
         return dataclasses.replace(found, problem=problem, excess=math.inf if problem else 0)
-
-    def measure(outputs: Sequence[Any], values: Sequence[Any]) -> Difference:
-        inner = list(filter(torch.is_tensor, values))
-        found = attempt(outputs, InStep(inner))
-        return attempt(outputs, InStep(inner, fused=True)) if found.problem else found
 
     return measure
 
@@ -209,7 +204,8 @@ def blame_lowering(runner: ReferenceRunner, samples: Sequence[Sample], tolerance
     for call in calls:
         measure = _measure_of(call.delegate.original_module, call.inputs, tolerance)
         excess = math.inf if call.outputs is None else measure(call.outputs, call.inner).excess
-        wrong += [(excess, call, measure)] * (excess > 0)
+        if excess > 0:
+            wrong.append((excess, call, measure))
         if excess > _SURELY:
             break
     if not wrong:

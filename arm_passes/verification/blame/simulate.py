@@ -9,28 +9,15 @@ from torch import fx
 from torch.fx.node import map_aggregate
 
 from arm_passes.model.graphs import call_with_control_flow, is_dequantize, is_quantize, operator_name
-from arm_passes.model.sizes import bind, expression
+from arm_passes.model.sizes import bind, expression, value_at
+from arm_passes.passes.base.kinds import CASTS, JOINS, MOVES, PICKS, SPLITS
 from arm_passes.upstream.torch_private import pytree
 from arm_passes.verification.blame.snapshot import Snapshot
 from arm_passes.verification.blame.tosa_ops import OPERATORS, ZERO_POINT_OPERANDS
 
 # These move integers as they are. The parameters in their metadata are often another node's, copied.
-_MOVERS = {
-    *(
-        "alias_copy",
-        "cat",
-        "clone",
-        "expand_copy",
-        "flip",
-        "getitem",
-        "permute_copy",
-        "repeat",
-        "select_copy",
-    ),
-    *("slice_copy", "split_copy", "split_with_sizes_copy", "squeeze_copy", "unsqueeze_copy", "view_copy"),
-    *("_clone_dim_order", "_to_dim_order_copy", "embedding", "gather", "index", "index_select", "sym_size"),
-    *("max_pool2d", "max_pool2d_with_indices"),
-}
+_MOVERS = MOVES | SPLITS | JOINS | CASTS | (PICKS - {"amax", "amin"})
+_MOVERS |= {"embedding", "getitem", "max_pool2d", "max_pool2d_with_indices", "sym_size"}
 
 
 def _along(values: Any, parameters: Any, tensor: torch.Tensor) -> torch.Tensor:
@@ -74,13 +61,8 @@ def _call_folded(snapshot: Snapshot, node: fx.Node, name: str, args: list, kwarg
     call = functools.partial(call_with_control_flow, node.target)
     inputs, outputs = node.meta.get("input_qparams") or {}, node.meta.get("output_qparams") or {}
     integer_bounds = name == "clamp" and "QuantizeClampArgumentsPass" in snapshot.passes
-    if (
-        not (inputs or outputs)
-        or name in _MOVERS
-        or integer_bounds
-        or is_quantize(node)
-        or is_dequantize(node)
-    ):
+    takes_integers = name in _MOVERS or integer_bounds or is_quantize(node) or is_dequantize(node)
+    if takes_integers or not (inputs or outputs):
         return call(args, kwargs)
     real = [
         pytree.tree_map_only(torch.Tensor, functools.partial(_dequantize, inputs[index]), each)
@@ -119,10 +101,9 @@ def trace(
 
     def resolve(argument: Any) -> Any:
         if isinstance(argument, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-            value = argument.node.expr.subs(sizes)
-            if value.free_symbols:
+            if (value := value_at(argument, sizes)) is None:
                 raise NotImplementedError(f"the raw size {argument}")
-            return argument.node.pytype(value)
+            return value
         return values[argument] if isinstance(argument, fx.Node) else argument
 
     for node in snapshot.graph.nodes:

@@ -70,18 +70,10 @@ class Judge:
             return Judgement(found.error, problem=found.problem)
         if self.is_quantized and actual.inner is not None:
             tolerance = Tolerance(steps=steps)  # The user's is for the whole model, and excuses no operator.
-            attempts = []
-            for fused in (False, True):
-                problem = against(under(hook := InStep(actual.inner, fused))).problem
-                if not problem and not hook.stray:
-                    return Judgement(found.error)
-                attempts.append((problem, hook.stray))
-            problem, stray = attempts[0]
-            if problem or stray is None:
-                return Judgement(found.error, problem=problem, stray=stray)
-            return Judgement(
-                found.error, problem=f"the result of {stray.node.name} {stray.problem}", stray=stray
-            )
+            problem = against(under(hook := InStep(actual.inner))).problem
+            if (stray := hook.stray) and not problem:
+                problem = f"the result of {stray.node.name} {stray.problem}"
+            return Judgement(found.error, problem=problem, stray=stray)
         if found.problem and found.error is not None:
             return Judgement(
                 found.error, problem=against(flat(expected), rounding_slack(under, flat(expected))).problem

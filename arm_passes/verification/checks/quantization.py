@@ -151,7 +151,7 @@ def _decision_behind(output: Any) -> fx.Node | None:
 def _signals(runner: EagerRunner, calls: Sequence[Sample], exact: bool = False) -> list[list[Any]]:
     """The outputs of each call, with the floats behind each integer or boolean output in its place."""
     decisions = list(map(_decision_behind, pytree.tree_leaves(runner.graph.graph.output_node().args)))
-    unrounded, seen = _recording(defaultdict(list), True), {}
+    unrounded, seen = _recording(defaultdict(list), True), dict[fx.Node | None, Any]()
 
     def hook(node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
         if node in decisions:

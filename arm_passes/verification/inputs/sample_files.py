@@ -13,7 +13,7 @@ from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.exported import Model
 from arm_passes.model.files import SAMPLE_SUFFIXES, PathLike, check_file
 from arm_passes.model.samples import Sample, inputs_named, to_sample
-from arm_passes.model.sizes import evaluate
+from arm_passes.model.sizes import value_at
 
 _IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _FOR_IMAGES = (
@@ -58,7 +58,7 @@ def _unstacked(model: Model, stored: Any) -> Any:
     if not dimensions or any(len(each) != count for each in arrays):
         return stored
     tops = {symbol: high or count for symbol, (_, high) in space.ranges.items()}
-    batch = evaluate(dimensions[0], tops)
+    batch = value_at(dimensions[0], tops)
     if arrays[0].ndim == len(dimensions) + 1:
         parts: list[Any] = list(range(count))
     elif arrays[0].ndim == len(dimensions) > 1 and count > batch and (batch == 1 or name in _batched(model)):
@@ -91,7 +91,7 @@ def _load(path: Path, is_archive: bool) -> list[Any]:
     if path.suffix.lower() == ".npz":
         with np.load(path) as arrays:
             return [{name.removeprefix("arr_"): arrays[name] for name in arrays}]
-    entries = []
+    entries: list[Any] = []
     with path.open("rb") as file:
         while file.peek(1) and not (is_archive and entries):
             is_numpy = path.suffix.lower() == ".npy"

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 
 from arm_passes.model.graphs import all_nodes
 from arm_passes.model.shapes import format_shapes
-from arm_passes.model.sizes import Sizes, SizeSpace, evaluate, expression
+from arm_passes.model.sizes import Sizes, SizeSpace, expression, value_at
 from arm_passes.upstream.torch_private import schema_of
 
 _SCAN = 512  # sizes of one symbol that are searched without running anything
@@ -52,7 +52,7 @@ def _remainder_sizes(program: ExportedProgram, space: SizeSpace, top: Sizes) -> 
             if len(seen) == sum(step for _, step in own):
                 break
             sizes = {**space.example, symbol: size}
-            found = {(index, evaluate(expr, sizes) % step) for index, (expr, step) in enumerate(own)}
+            found = {(index, value_at(expr, sizes) % step) for index, (expr, step) in enumerate(own)}
             if found - seen and space.admits(sizes):
                 seen |= found
                 columns.setdefault(symbol, []).append(size)
@@ -75,7 +75,7 @@ def _runnable_top(program: ExportedProgram, space: SizeSpace, limit: int, notes:
     volumes = {each for each in volumes if each.free_symbols and each.free_symbols <= set(top)}
 
     def fits(sizes: Sizes) -> bool:
-        return space.elements(sizes) <= limit and all(evaluate(v, sizes) <= _GROWTH * limit for v in volumes)
+        return space.elements(sizes) <= limit and all(value_at(v, sizes) <= _GROWTH * limit for v in volumes)
 
     def capped(extra: int) -> Sizes:
         return {symbol: min(size, example[symbol] + extra) for symbol, size in top.items()}

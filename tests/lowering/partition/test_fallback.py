@@ -17,9 +17,9 @@ from torch.export import Dim
 
 import arm_passes
 from arm_passes import CpuFallbackWarning, InternalErrorWarning
-from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
-from arm_passes.passes.pad import RewriteDynamicPadPass
-from arm_passes.passes.rewrite import Declined
+from arm_passes.passes.base.rewrite import Declined
+from arm_passes.passes.operators.pad import RewriteDynamicPadPass
+from arm_passes.passes.pools.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.symbolic.ranges import shape_env_of
 from tests import corpus, harness, more_cases
 from tests.corpus import HW, IMAGE, SEQ, One, T, _layers, _one

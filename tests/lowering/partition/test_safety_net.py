@@ -12,9 +12,9 @@ import arm_passes
 from arm_passes import CpuFallbackWarning
 from arm_passes.lowering.partition import plan, trial
 from arm_passes.lowering.partition.interface import InterfaceError, check_interface
-from arm_passes.lowering.pipeline import pass_list
-from arm_passes.passes.max_pool import RewriteDynamicMaxPoolPass
-from arm_passes.passes.rewrite import Declined
+from arm_passes.passes import pipeline
+from arm_passes.passes.base.rewrite import Declined
+from arm_passes.passes.pools.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.upstream.release import UnsupportedReleaseError
 from tests import harness
 from tests.corpus import HW, IMAGE, SEQ, One, T, Two, _layers, _one
@@ -82,7 +82,7 @@ def test_what_a_wrapper_keeps_out_stays_out(monkeypatch):
 
 
 def test_a_failure_that_blames_nothing_ends_the_trials(monkeypatch):
-    monkeypatch.setattr(plan, "try_partitions", lambda *_: [trial.Failure([], "planted", "APass")])
+    monkeypatch.setattr(plan, "try_partitions", lambda *_: [trial.Failure([], "planted", "APass", KeyError)])
     with pytest.warns(CpuFallbackWarning, match="planted"):
         assert harness.lower(harness.prepare(NET, harness.FLOAT)[0], harness.FLOAT).delegates == []
 
@@ -116,6 +116,6 @@ def test_a_size_that_export_fixed_within_a_product_is_delegated(executor):
 
 
 def test_a_dropped_pass_that_upstream_has_renamed_is_refused(monkeypatch):
-    monkeypatch.setitem(pass_list.DROPPED, pass_list.Pipeline.BACKEND, {"GonePass"})
+    monkeypatch.setitem(pipeline.TABLE, pipeline.Stage.BACKEND, [pipeline.Row(pipeline.DROP, "GonePass")])
     with pytest.raises(UnsupportedReleaseError, match="GonePass"):
         arm_passes.pass_list(TosaCompileSpec(harness.FLOAT))

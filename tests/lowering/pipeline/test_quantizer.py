@@ -12,7 +12,7 @@ from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 
 import arm_passes
 from arm_passes.model.errors import root_cause
-from arm_passes.passes.promotion import PromoteOperandsPass
+from arm_passes.passes.integers.promotion import PromoteOperandsPass
 from arm_passes.upstream.arm import stock_pass
 from tests import harness
 from tests.corpus import SEQ, T, _one
@@ -78,7 +78,7 @@ def _raising(*_):
 
 @pytest.mark.parametrize("cls", [PromoteOperandsPass, stock_pass("DecomposeLayerNormPass")])
 def test_a_pass_that_crashes_is_not_skipped(monkeypatch, cls):
-    monkeypatch.setattr(cls, "call", _raising)
+    monkeypatch.setattr(cls, "__call__", _raising)
     with pytest.raises(Exception) as raised:
         prepared_targets(ours(), nn.LayerNorm(4))
     assert root_cause(raised.value).args == ("planted",)

@@ -7,7 +7,7 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from torch import nn
 
 import arm_passes
-from arm_passes.passes import exact_tables
+from arm_passes.passes.numerics import exact_tables
 from tests import harness, references
 from tests.corpus import One
 from tests.verification.models import INT8, LENGTH, Gate

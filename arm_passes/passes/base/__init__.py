@@ -1,0 +1,1 @@
+"""What the passes share. No pass lives here."""

@@ -1,0 +1,1 @@
+"""The six Arm passes that stored sizes raw, corrected."""

@@ -1,0 +1,58 @@
+"""``window_op(x)``, where the last window never reaches the end of ``x``
+-> ``window_op(slice(x, axis, 0, end of the last window))``
+
+Stock slices by a sum of remainders that later passes cannot simplify, and skips ``ceil_mode``. Declined:
+an axis that needs padding at some sizes, or that is never read. ``InsertDynamicPaddingPass`` fits those.
+"""
+
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from arm_passes.passes.base.nodes import first_input, operands, shape_of
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Correction
+from arm_passes.passes.base.windows import check_weight, trailing_of, windows_of
+from arm_passes.symbolic.canonical import has_dynamic_shapes
+from arm_passes.symbolic.ranges import bounds
+from arm_passes.upstream.arm import edge, stock_pass
+
+_Stock: Any = stock_pass("SizeAdjustInputPass")
+
+
+class SizeAdjustInputPass(Correction, _Stock):
+    """Cuts off the elements that no window reads. In a static graph, stock does all but ``ceil_mode``."""
+
+    targets = (edge.convolution.default, edge.max_pool2d.default, edge.avg_pool2d.default)
+
+    _is_dynamic = True
+
+    def is_wrong_in_stock(self, graph_module: GraphModule) -> bool:
+        return True  # In ``ceil_mode``, which ``decide`` looks for.
+
+    def edit(self, module: GraphModule, fake_mode: Any) -> bool:
+        self._is_dynamic = has_dynamic_shapes(module.graph)
+        return super().edit(module, fake_mode)
+
+    def decide(self, node: Node) -> Answer:
+        check_weight(node)
+        named = operands(node)
+        return (
+            REWRITE if (self._is_dynamic or named.get("ceil_mode")) and not named.get("transposed") else LEAVE
+        )
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        x = cropped = first_input(node)
+        for axis in windows_of(node):
+            size = shape_of(x)[axis]
+            trailing = trailing_of(node, axis)
+            lowest, highest = bounds(trailing)
+            if lowest < 0 and highest <= 0 and bounds(size + trailing)[0] > 0:
+                cropped = build(edge.slice_copy.Tensor, cropped, axis, 0, size + trailing)
+        fits = all(bounds(trailing_of(node, axis))[1] <= w.padding for axis, w in windows_of(node).items())
+        # With no overhang both modes agree, and executorch 1.4 counts the windows rightly only in this one.
+        if is_floored := fits and not self._is_dynamic:
+            node.update_arg(list(operands(node)).index("ceil_mode"), False)
+        if cropped is x and not is_floored:
+            return None
+        node.update_arg(0, cropped)
+        return node

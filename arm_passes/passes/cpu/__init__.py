@@ -1,0 +1,1 @@
+"""Passes for what stays on the CPU."""

@@ -1,0 +1,1 @@
+"""Passes for vela, the Ethos-U compiler."""

@@ -1,0 +1,23 @@
+"""``full_like(x, value)`` in a delegate
+-> ``full([sizes of x], value)``
+
+Otherwise ``x`` becomes an input of the delegate that is never read, which the Ethos-U runtime refuses.
+"""
+
+from torch.fx import Node
+
+from arm_passes.passes.base.nodes import dtype_of, shape_of
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
+from arm_passes.upstream.arm import TAG, edge
+
+
+class DetachFillsPass(Rewrite):
+    """Runs on the whole edge program, once it is tagged."""
+
+    targets = (edge.full_like.default,)
+
+    def decide(self, node: Node) -> Answer:
+        return REWRITE if TAG in node.meta else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        return build(edge.full.default, shape_of(node), node.args[1], dtype=dtype_of(node))

@@ -1,0 +1,1 @@
+"""Passes for integer tensors, which TOSA has in 32 bits only."""

@@ -1,0 +1,1 @@
+"""Passes that keep infinities and other mask values out of quantized tensors."""

@@ -1,0 +1,86 @@
+"""Which tensors may hold an infinity or a type's limit. Whatever gives or reads one stays in float."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from arm_passes.passes.base.kinds import CONVOLUTIONS, MOVES
+from arm_passes.passes.base.nodes import is_float, operands, operator_of
+from arm_passes.symbolic.raw import graph_modules
+
+# These rearrange the elements of their first operand.
+MOVING = MOVES | {"detach_", "dropout", "index", "index_select", "movedim", "repeat_interleave", "tile"}
+# These mix many elements with weights of both signs, or normalize them.
+LAYERS = CONVOLUTIONS | {"addmm", "batch_norm", "bmm", "group_norm", "layer_norm", "linear", "matmul", "mm"}
+
+_HUGE = 1e9
+_HALF_LIMIT = torch.finfo(torch.float16).max
+_FILLS = ("fill_value", "s", "value", "self", "other")
+# Each gives a small result, or NaN, for an infinity of either sign.
+_BOUNDED = {"_safe_softmax", "scaled_dot_product_attention", "sigmoid", "softmax", "tanh"}
+# Each removes an infinity of the sign that masks use it with, unless a whole row is masked.
+_REDUCING = {"amax", "amin", "clamp", "exp", "hardtanh", "logsumexp", "max", "maximum", "min", "minimum"}
+_REDUCING |= {"relu", *(f"{kind}max_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3))}
+
+
+def is_mask_value(value: Any) -> bool:
+    """Whether a number is one that models mask with: an infinity, a type's limit, or 1e9 and beyond."""
+    return isinstance(value, int | float) and (abs(value) >= _HUGE or abs(value) == _HALF_LIMIT)
+
+
+def mask_values(data: torch.Tensor) -> list[float]:
+    """The mask values in a constant; none if there are so many that they are its ordinary data."""
+    values = data[(data.abs() >= _HUGE) | (data.abs() == _HALF_LIMIT)].unique().tolist()
+    return values if len(values) <= 2 else []
+
+
+def _is_source(node: Node) -> bool:
+    if node.op == "get_attr" and is_float(node):
+        data = operator.attrgetter(str(node.target))(node.graph.owning_module).detach()
+        return bool(mask_values(data)) or not data.isfinite().all()
+    if not operator_of(node) or not any(map(is_float, (node, *node.all_input_nodes))):
+        return False
+    named = operands(node)
+    numbers = [each for each in map(named.get, _FILLS) if isinstance(each, int | float)]
+    if operator_of(node) == "div" or (
+        operator_of(node) == "mul" and all(abs(each) < 1e30 for each in numbers)
+    ):
+        return False  # A change of units.
+    return any(is_mask_value(each) or each != each for each in numbers)
+
+
+def _passes_on(node: Node, is_reduced: bool) -> bool:
+    """Whether the result of ``node`` may hold an infinity that it reads."""
+    name = operator_of(node)
+    if name in _BOUNDED or (is_reduced and name in LAYERS) or name in ("ones_like", "zeros_like"):
+        return False
+    if name == "nan_to_num" and None not in (operands(node)["posinf"], operands(node)["neginf"]):
+        return False
+    if name in ("clamp", "hardtanh") and all(
+        isinstance(x, int | float) for x in list(operands(node).values())[1:]
+    ):
+        return any(map(is_mask_value, node.args[1:]))
+    return is_float(node) or isinstance(node.meta.get("val"), list | tuple)
+
+
+def holders_of_infinity(graph_module: GraphModule) -> set[Node]:
+    """The nodes whose result may hold an infinity or another mask value."""
+    nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
+    is_reduced: dict[Node, bool] = {}
+    for node in nodes:
+        inputs = [is_reduced[each] for each in node.all_input_nodes if each in is_reduced]
+        if _is_source(node) and _passes_on(node, False):
+            is_reduced[node] = False
+        elif inputs and _passes_on(node, all(inputs)):
+            is_reduced[node] = all(inputs) or operator_of(node) in _REDUCING
+    return set(is_reduced)
+
+
+def carriers_of_infinity(graph_module: GraphModule) -> set[Node]:
+    """The nodes that give or read such a value, and so cannot be quantized."""
+    holders = holders_of_infinity(graph_module)
+    nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
+    calls = (node for node in nodes if node.op == "call_function")
+    return holders | {x for x in calls if _is_source(x) or not holders.isdisjoint(x.all_input_nodes)}

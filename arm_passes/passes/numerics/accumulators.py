@@ -1,0 +1,97 @@
+"""An int8 matrix product whose sum can pass the 32 bits of TOSA's accumulator
+-> one product for each part of the inner axis, each rescaled before they are added
+
+Declined: an inner axis that is more than 64 times too long, and a sum or convolution that can overflow.
+"""
+
+import math
+
+import torch
+from torch.fx import Node
+
+from arm_passes.passes.base.constants import constant_data
+from arm_passes.passes.base.nodes import first_input, operands, operator_of, shape_of
+from arm_passes.passes.base.reductions import reduced_axes
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
+from arm_passes.passes.base.slices import fit
+from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
+from arm_passes.upstream.arm import DEQUANTIZE, edge, tosa
+from arm_passes.upstream.torch_private import real_tensors
+
+_MOST_PARTS = 64
+
+
+def _reach(zero_point: int) -> int:
+    """How far an int8 value can be from its zero point."""
+    return max(127 - zero_point, zero_point + 128)
+
+
+def _reach_of(operand: Node) -> int:
+    """The same for an operand whose q and dq are not yet folded; 0 unless it is int8."""
+    is_int8 = operand.target == DEQUANTIZE and operands(operand)["dtype"] == torch.int8
+    return _reach(operands(operand)["zero_point"]) if is_int8 else 0
+
+
+def _check_length(node: Node) -> None:
+    shape, name = shape_of(first_input(node)), operator_of(node)
+    if not shape or not (reach := _reach_of(first_input(node))):
+        return
+    if name == "sum":
+        terms, most = math.prod(shape[axis] for axis in reduced_axes(node)), LARGEST_SIZE // reach
+    else:
+        terms, most = shape[-1], LARGEST_SIZE // (reach * (_reach_of(node.args[1]) or 1)) * _MOST_PARTS  # type: ignore[arg-type]
+    if bounds(terms)[1] > most:
+        raise Declined(f"its int32 accumulator holds {most} terms; declare a maximum no larger than that")
+
+
+class SplitLongSumsPass(Rewrite):
+    """Keeps each int8 accumulator within 32 bits over the declared ranges."""
+
+    targets = (
+        edge.bmm.default,
+        edge.mm.default,
+        edge.sum.dim_IntList,
+        edge.convolution.default,
+        tosa.MATMUL.default,
+    )
+
+    def decide(self, node: Node) -> Answer:
+        qparams = node.meta.get("input_qparams")
+        if node.target == tosa.MATMUL.default:
+            return REWRITE if qparams and qparams[0].dtype == torch.int8 else LEAVE
+        if node.target != edge.convolution.default:
+            _check_length(node)
+        elif qparams:
+            self._check_weights(node)
+        return LEAVE
+
+    def _check_weights(self, node: Node) -> None:
+        weight, qparams = operands(node)["weight"], node.meta["input_qparams"][0]
+        reach, fan_in = _reach(qparams.get_zp_per_tensor()), math.prod(shape_of(weight)[1:])
+        if qparams.dtype != torch.int8 or reach * 128 * fan_in <= LARGEST_SIZE:
+            return
+        data = constant_data(self.exported_program, weight)
+        with real_tensors():
+            if data is None or reach * int(data.long().abs().flatten(1).sum(1).max()) > LARGEST_SIZE:
+                raise Declined("its weights can overflow TOSA's int32 accumulator")
+
+    def rewrite(self, node: Node, build: Builder) -> Node | None:
+        qparams = node.meta["input_qparams"]
+        left, right = node.args[:2]
+        zero_points = [qparams[index].get_zp_per_tensor() for index in (0, 1)]
+        (batch, rows, inner), columns = shape_of(left), shape_of(node)[-1]  # type: ignore[arg-type]
+        parts = -(-bounds(inner)[1] // (LARGEST_SIZE // math.prod(map(_reach, zero_points))))
+        if parts == 1:
+            return None
+        parts *= 2  # A RESCALE by a half takes 31 bits, not 32.
+        length = (inner + parts - 1) // parts
+        margin = 0, length * parts - inner
+        left = build.view(fit(build, left, {2: margin}, zero_points[0]), [batch, rows, parts, length])  # type: ignore[arg-type]
+        left = build.view(build.permute(left, [0, 2, 1, 3]), [batch * parts, rows, length])
+        right = build.view(fit(build, right, {1: margin}, zero_points[1]), [batch * parts, length, columns])  # type: ignore[arg-type]
+        products = build.inheriting(tosa.MATMUL.default, left, right, *node.args[2:])
+        shares = build(tosa.RESCALE.default, products, torch.int32, [1 / parts], 0, 0)
+        total = build(tosa.REDUCE_SUM.default, build.view(shares, [batch, parts, rows, columns]), axis=1)
+        for rescale in list(node.users):
+            rescale.update_arg(2, [scale * parts for scale in rescale.args[2]])  # type: ignore[union-attr, operator]
+        return build.view(total, [batch, rows, columns])

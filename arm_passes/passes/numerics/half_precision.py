@@ -1,0 +1,104 @@
+"""A mean, variance, norm or softmax in half precision, or a size used as a half-precision number
+-> the same in float32, between two casts
+
+torch computes these in float32 too. Stock's decompositions keep the count, the sum and the squares in fp16,
+which ends at 65,504: a 256 x 256 image has more pixels than that.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+from torch.fx.node import map_aggregate
+
+from arm_passes.passes.base.constants import constant_data
+from arm_passes.passes.base.kinds import ARITHMETIC, CASTS
+from arm_passes.passes.base.nodes import dtype_of, first_input, is_tensor, operands, operator_of, shape_of
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Respelling, Rewrite
+from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.upstream.arm import edge
+from arm_passes.upstream.torch_private import pytree, real_tensors, schema_of
+
+_HALVES = (torch.float16, torch.bfloat16)
+_ACCUMULATING = {"mean", "sum", "var", "native_group_norm", "native_layer_norm", "_softmax", "_log_softmax"}
+
+
+def _has_halves(node: Node) -> bool:
+    values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    return any(getattr(each, "dtype", None) in _HALVES for each in values)
+
+
+def _in_float32(node: Node, build: Builder, widen: Any) -> Node:
+    arguments = map_arg(
+        (node.args, node.kwargs), lambda x: widen(x) if is_tensor(x) and dtype_of(x) in _HALVES else x
+    )
+    args, kwargs = map_aggregate(
+        arguments, lambda x: torch.float32 if any(x is half for half in _HALVES) else x
+    )
+    result = build(node.target, *args, **kwargs)
+    if is_tensor(node):
+        return build.cast(result, dtype_of(node))
+    for item in list(node.users):
+        item.replace_all_uses_with(build.cast(build(operator.getitem, result, item.args[1]), dtype_of(item)))
+    return node
+
+
+class AccumulateInFloat32Pass(Rewrite):
+    """Widens the operators whose intermediate values outgrow their result."""
+
+    targets = _ACCUMULATING | ARITHMETIC
+
+    def decide(self, node: Node) -> Answer:
+        can_overflow = operator_of(node) in _ACCUMULATING or is_dynamic(operands(node)["other"])
+        return REWRITE if can_overflow and _has_halves(node) else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        return _in_float32(node, build, lambda x: build.cast(x, torch.float32))
+
+
+class KeepScalarsInFloat32Pass(Rewrite):
+    """Widens an fp16 product or quotient by a scalar that may not fit fp16, such as ``x / (h * w)``.
+
+    torch applies the scalar in float32, but exir casts it to the tensor's dtype. That is wrong on the CPU
+    too, so this runs on the whole edge program.
+    """
+
+    targets = (edge.mul.Tensor, edge.div.Tensor, edge.div.Tensor_mode, edge.floor_divide.default)
+
+    def _fits(self, scalar: Node) -> bool:
+        if (data := constant_data(self.exported_program, scalar)) is None:
+            return False
+        with real_tensors():
+            return torch.finfo(torch.float16).tiny <= abs(float(data)) <= torch.finfo(torch.float16).max
+
+    def decide(self, node: Node) -> Answer:
+        other: Any = node.args[1]
+        is_cast = dtype_of(node) == torch.float16 and is_tensor(other) and operator_of(other) in CASTS
+        return REWRITE if is_cast and not shape_of(other) and not self._fits(first_input(other)) else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        scalar: Any = node.args[1]
+        return _in_float32(
+            node, build, lambda x: build.cast(first_input(scalar) if x is scalar else x, torch.float32)
+        )
+
+
+class ComputeInFloat32Pass(Respelling):
+    """Before quantization, widens a whole half-precision model: a dequantized tensor is float32."""
+
+    def decide(self, node: Node) -> Answer:
+        if not operator_of(node) or schema_of(node.target).is_mutable or not _has_halves(node):
+            return LEAVE
+        if operator_of(node) in CASTS:
+            return REWRITE if dtype_of(first_input(node)) in _HALVES else LEAVE
+        return LEAVE if isinstance(node.meta.get("val"), int | torch.SymInt | None) else REWRITE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        def widen(x: Node) -> Node:
+            is_narrowed = operator_of(x) in CASTS and dtype_of(first_input(x)) == torch.float32
+            return first_input(x) if is_narrowed else build.cast(x, torch.float32)
+
+        if operator_of(node) in CASTS:
+            return build.cast(widen(first_input(node)), dtype_of(node))
+        return _in_float32(node, build, widen)

@@ -1,0 +1,1 @@
+"""Passes that each lower one operator where Arm's cannot, mostly on a dynamic axis."""

@@ -1,0 +1,51 @@
+"""``cumsum(x, dim)`` along a dynamic axis, or of integers
+-> ``x += shift(x, 1)``, ``x += shift(x, 2)``, ``x += shift(x, 4)`` and so on, up to its declared maximum
+
+Stock makes it a convolution as long as the axis. Declined: an int8 sum that can overflow 32 bits.
+"""
+
+import torch
+from torch.fx import Node
+
+from arm_passes.passes.base.nodes import dtype_of, first_input, operands, shape_of
+from arm_passes.passes.base.quantized import is_between_q_and_dq, is_computable, magnitude, replace_values
+from arm_passes.passes.base.rewrite import LEAVE, TAKE, Answer, Builder, Declined, Rewrite
+from arm_passes.passes.base.slices import padded
+from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, bounds, smaller
+from arm_passes.upstream.arm import current_spec, edge
+
+
+def _length(node: Node) -> Size:
+    return (shape_of(node) or [1])[operands(node)["dim"]]
+
+
+def _running_sum(build: Builder, x: Node, axis: int) -> Node:
+    size = shape_of(x)[axis]
+    for bit in range((bounds(size)[1] - 1).bit_length()):
+        shift = 2**bit if bit < 8 else smaller(2**bit, size)  # Short inputs are spared a long padding.
+        x = build(edge.add.Tensor, x, build.slice(padded(build, x, axis, shift, 0), axis, 0, size))
+    return x
+
+
+class DecomposeDynamicCumsumPass(Rewrite):
+    """Turns a running sum into a logarithmic number of additions."""
+
+    targets = (edge.cumsum.default,)
+
+    def decide(self, node: Node) -> Answer:
+        if is_between_q_and_dq(node) and bounds(_length(node))[1] > (most := LARGEST_SIZE // magnitude(node)):
+            raise Declined(f"its int32 sum holds {most} terms; declare a maximum no larger than that")
+        if not shape_of(node) or current_spec().is_U55_subset:
+            return LEAVE
+        if dtype_of(node) == dtype_of(first_input(node)) == torch.int32:
+            return TAKE
+        # Stock takes a convolution with one tap for a depthwise one, whose weights it does not quantize.
+        is_beyond_stock = is_dynamic(length := _length(node)) or (length == 1 and is_between_q_and_dq(node))
+        return TAKE if is_beyond_stock and is_computable(node) else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        axis = operands(node)["dim"] % len(shape_of(node))
+        if dtype_of(node) == torch.int32:
+            return _running_sum(build, first_input(node), axis)
+        return replace_values(node, build, lambda x: (_running_sum(build, x, axis), 1))

@@ -1,0 +1,65 @@
+"""The operators that only stock's passes lower, and the uses of them that those get wrong or cannot do."""
+
+import math
+
+import torch
+from torch.fx import Node
+
+from arm_passes.passes.base.kinds import FILLS, MOVES
+from arm_passes.passes.base.nodes import (
+    dtype_of,
+    first_input,
+    is_quantized,
+    operands,
+    operator_of,
+    same_shape,
+    shape_of,
+)
+from arm_passes.passes.base.rewrite import LEAVE, Answer, Declined, Rewrite
+from arm_passes.symbolic.canonical import touches_dynamic
+from arm_passes.symbolic.ranges import bounds
+from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge
+from arm_passes.upstream.older_releases import WHY_NO_CONVERTING_COPY
+
+
+def _copy(node: Node) -> str | None:
+    source = operands(node)["src"]
+    casts = dtype_of(source) != dtype_of(node)
+    if casts and is_quantized(node):
+        return "its source has another dtype and is not quantized"
+    return WHY_NO_CONVERTING_COPY if casts or not same_shape(shape_of(source), shape_of(node)) else None
+
+
+def _topk(node: Node) -> str | None:
+    return "Arm's lowering needs a fixed number of rows and columns" if touches_dynamic(node) else None
+
+
+def _index_put(node: Node) -> str | None:
+    """A fill, or the unpooling of windows that overlap, rightly writes the same value to one place twice."""
+    _, indices, values, accumulates = operands(node).values()
+    while operator_of(values) in MOVES or values.target in (QUANTIZE, DEQUANTIZE):
+        values = first_input(values)
+    is_unpooling = "max_unpool" in str(node.meta.get("torch_fn"))
+    may_repeat = operator_of(values) in FILLS or not shape_of(values) or is_unpooling
+    several = any(
+        each and dtype_of(each) != torch.bool and bounds(math.prod(shape_of(each)))[1] > 1 for each in indices
+    )
+    return (
+        "an index may come twice, which TOSA's SCATTER forbids"
+        if may_repeat and several and not accumulates
+        else None
+    )
+
+
+_REASONS = {edge.index_put.default: _index_put, edge.copy.default: _copy, edge.topk.default: _topk}
+
+
+class DeclineForStockPass(Rewrite):
+    """Declines on behalf of stock's passes, and rewrites nothing."""
+
+    targets = tuple(_REASONS)
+
+    def decide(self, node: Node) -> Answer:
+        if reason := _REASONS[node.target](node):
+            raise Declined(reason)
+        return LEAVE

@@ -1,0 +1,251 @@
+"""Every pass of ours in the order in which it runs, with the reason for its place; and Arm's that we drop."""
+
+import enum
+from typing import Final, NamedTuple
+
+from arm_passes.passes.corrected import conv, dynamic_padding, full_like, linear, select, size_adjust
+from arm_passes.passes.cpu import pad as cpu_pad
+from arm_passes.passes.cpu import size_powers
+from arm_passes.passes.ethos_u import channel_groups, unread_inputs
+from arm_passes.passes.integers import in_float, int64, promotion
+from arm_passes.passes.layout import channels_last, optimize
+from arm_passes.passes.masks import attention, mask_fills
+from arm_passes.passes.numerics import (
+    accumulators,
+    batch_norm,
+    elementary,
+    exact_tables,
+    half_precision,
+    moved_scales,
+    own_weights,
+    quantized_activation,
+    rounding,
+)
+from arm_passes.passes.operators import (
+    arange,
+    cumsum,
+    gather,
+    mean,
+    pad,
+    resize,
+    roll,
+    slice,
+    slice_scatter,
+    split,
+    stock_limits,
+    transposed_conv,
+    variance,
+)
+from arm_passes.passes.pools import avg_pool, ceil_pool, max_pool, window_pools
+from arm_passes.passes.prepare import (
+    aliases,
+    composites,
+    constant_folding,
+    exact_slice,
+    fold_into_layers,
+    keep_for_quantization,
+    linear_resize,
+    rank_zero,
+    unquantizable,
+    writes,
+)
+from arm_passes.passes.sizes import fixed_sizes, long_pads, quantized_scaling, shape_operators, size_values
+from arm_passes.upstream.older_releases import FIRST_VIEW_OR_PAD_PASS
+
+
+class Stage(enum.Enum):
+    """In order. Three are pipelines of Arm's, which we edit; the others have only our passes."""
+
+    FUNCTIONAL = "functional"  # The quantizer, before it applies the user's exclusions.
+    PREPARATION = "preparation"  # The quantizer, before Arm's code sees the model.
+    ANNOTATION = "annotation"  # Arm's passes before quantization.
+    BEFORE_EXIR = "before exir"  # The partitioner, before exir decomposes the program.
+    WITHOUT_HOOK = "without hook"  # What can be done in its place on executorch 1.4, which has no hook there.
+    PRE_DECOMPOSITION = "pre-decomposition"  # Arm's passes at that point.
+    PARTITION = "partition"  # The whole edge program, once it is tagged.
+    BACKEND = "backend"  # Arm's passes that lower one delegate.
+    CPU = "cpu"  # The whole edge program, once it is known what stays on the CPU.
+
+
+class When(enum.Flag):
+    """Facts about a lowering. A row of the table applies if all of its facts hold."""
+
+    ALWAYS = 0
+    DYNAMIC = enum.auto()  # The graph has a size that varies.
+    INFERENCE = enum.auto()  # ``prepare_pt2e`` was called, not ``prepare_qat_pt2e``.
+    UNGUARDED = enum.auto()  # No step since the export has added a guard.
+    INT64_ON_CPU = enum.auto()  # An operator is on the CPU that int32 could bring into a delegate.
+    COMPILED = enum.auto()  # The TOSA goes on to vela or to the VGF converter.
+    ETHOS_U = enum.auto()
+    SHARED_WEIGHTS = enum.auto()  # Buckets are to share their weights.
+
+
+class Row(NamedTuple):
+    """``ours`` runs before the first stock pass that is named ``stock``, or last if no name is given.
+
+    With ``INSTEAD``, it replaces the stock pass of its own name. With ``DROP``, ``stock`` is removed.
+    """
+
+    ours: type | None
+    stock: str = ""
+    when: When = When.ALWAYS
+
+
+DROP: Final = None
+DYNAMIC, INSTEAD = When.DYNAMIC, "instead"
+_FIRST = "FuseQuantizedActivationPass"  # No stock pass before this one changes an operator.
+
+TABLE: dict[Stage, list[Row]] = {
+    # Every later pass takes a node for a value that never changes.
+    Stage.FUNCTIONAL: [Row(writes.RemoveWritesPass)],
+    Stage.PREPARATION: [
+        # In place of torchao's fold, and so before any layer is respelled.
+        Row(fold_into_layers.FoldIntoLayersPass, when=When.INFERENCE),
+        # The passes below need to know one spelling only.
+        Row(aliases.RespellAliasesPass),
+        # After ``narrow`` has become a slice, and before any pass trusts a slice's length.
+        Row(exact_slice.ClampSliceBoundsPass),
+        # Before formulas are spelled out, so that their parts are in float32.
+        Row(half_precision.ComputeInFloat32Pass),
+        # Arm's quantizer does not know the operators that these five replace, or gets them wrong.
+        Row(composites.RespellCompositesPass),
+        Row(ceil_pool.PadCeilModePoolPass),  # After 1-D pools have become 2-D.
+        Row(linear_resize.LinearResizeAsBilinearPass),
+        Row(slice_scatter.DecomposeDynamicSliceScatterPass),
+        Row(transposed_conv.SplitTransposedConvPass),
+        # After the respellings, which may mix dtypes. Comparisons come first, so that they stay in integers.
+        Row(promotion.CompareIntegersPass),
+        Row(promotion.PromoteOperandsPass),
+        Row(promotion.CastBeforeSumPass),
+        # Last, since it follows a mask only through the operators that are left by now.
+        Row(mask_fills.SeparateMaskFillsPass),
+    ],
+    Stage.ANNOTATION: [
+        # Before Arm's first pass, since they all heed its mark.
+        Row(unquantizable.KeepUnquantizablePass, "RemoveGraphAssertsPass"),
+        Row(constant_folding.ConstantFoldingPass, INSTEAD),
+        # An embedding's indices must be int32 by then. Arm's three passes narrow values that do not fit.
+        Row(int64.NarrowInt64Pass, "DecomposeEmbeddingPass"),
+        Row(DROP, "ConvertInt64ConstOpsToInt32Pass"),
+        Row(DROP, "ConvertInt64OutputOpsToInt32Pass"),
+        Row(DROP, "InsertInt32CastsAfterInt64PlaceholdersPass"),
+        Row(DROP, "FoldScalarMulIntoConvPass"),  # It overwrites weights that have other readers.
+        Row(DROP, "ReplaceInfAndLimitValuesPass"),  # No finite value can stand in for an infinity.
+        # Each of these four takes its operators away from the stock pass, which would get them wrong.
+        Row(attention.DecomposeMaskedAttentionPass, "DecomposeScaledDotProductAttentionPass"),
+        Row(variance.DecomposeDynamicVariancePass, "DecomposeVarPass", DYNAMIC),
+        Row(keep_for_quantization.KeepSizeDependentOpsPass, "DecomposeMeanDimPass", DYNAMIC),
+        Row(rank_zero.KeepRankZeroPass, "ScalarsToAttributePass"),
+        # After the stock pass that turns Scalar overloads into Tensor ones.
+        Row(keep_for_quantization.UseScalarOverloadsPass, "DeduplicateGetAttrPass", DYNAMIC),
+        # It leaves an edge operator, which cannot be quantized. The backend runs it again.
+        Row(DROP, "DecomposeDynamicFullPass", DYNAMIC),
+    ],
+    # exir's decompositions would build on a wrong length, change an attention's strides, or misplace rows.
+    Stage.BEFORE_EXIR: [
+        Row(exact_slice.ClampSliceBoundsPass),
+        Row(attention.KeepAttentionLayoutPass),
+        Row(linear_resize.LinearResizeAsBilinearPass),
+    ],
+    Stage.WITHOUT_HOOK: [Row(linear_resize.LinearResizeAsBilinearPass)],
+    Stage.PRE_DECOMPOSITION: [],
+    # These change what crosses a delegate's edge, so the program is tagged again after them.
+    Stage.PARTITION: [
+        Row(fixed_sizes.SettleFixedSizesPass, when=When.UNGUARDED),  # First: the others read sizes.
+        Row(half_precision.KeepScalarsInFloat32Pass),
+        Row(unread_inputs.DetachFillsPass, when=When.COMPILED),
+        Row(int64.NarrowInt64Pass, when=When.INT64_ON_CPU),
+    ],
+    Stage.BACKEND: [
+        # Each of these subclasses a stock pass, and runs wherever that does.
+        Row(full_like.ConvertFullLikeToFullPass, INSTEAD),
+        Row(linear.DecomposeLinearPass, INSTEAD),
+        Row(select.DecomposeSelectPass, INSTEAD),
+        Row(dynamic_padding.InsertDynamicPaddingPass, INSTEAD),
+        Row(conv.RewriteConvPass, INSTEAD),
+        Row(size_adjust.SizeAdjustInputPass, INSTEAD),
+        Row(quantized_activation.FuseQuantizedActivationPass, INSTEAD),
+        Row(in_float.InsertDataLayoutCastsPass, INSTEAD),
+        Row(channels_last.NormalizeDelegateIOLayoutPass, INSTEAD),
+        # The rows at _FIRST see each operator as the partitioner did, with its q and dq not yet folded.
+        Row(stock_limits.DeclineForStockPass, _FIRST),
+        # Dtypes come first, since the formulas below are written for float32.
+        Row(promotion.CastBeforeSumPass, _FIRST),
+        Row(half_precision.AccumulateInFloat32Pass, _FIRST),
+        Row(promotion.CompareIntegersPass, _FIRST),
+        # Elementwise functions: a table if quantized, and a formula in float.
+        Row(exact_tables.ExactTablesPass, _FIRST),
+        Row(elementary.DecomposeElementaryPass, _FIRST),
+        Row(rounding.RoundLikeTorchPass, _FIRST),
+        # These three reshape a static operator into one that stock lowers rightly.
+        Row(transposed_conv.TransposedConvAsTwoDimensionalPass, _FIRST),
+        Row(ceil_pool.PadCeilModePoolPass, _FIRST),
+        Row(slice.ClampStridedSlicePass, _FIRST),
+        # These five compute in int32 between a dq and a q, from slices, sums and gathers.
+        Row(window_pools.DecomposeAdaptivePoolPass, _FIRST),
+        Row(window_pools.DecomposeDilatedMaxPoolPass, _FIRST),
+        Row(cumsum.DecomposeDynamicCumsumPass, _FIRST),
+        Row(resize.DecomposeDynamicResizePass, _FIRST),
+        Row(roll.DecomposeDynamicRollPass, _FIRST),
+        # Indices are counted from the front before several of them are combined into one.
+        Row(gather.WrapNegativeIndicesPass, _FIRST),
+        Row(gather.DecomposeDynamicIndexPass, _FIRST),
+        Row(gather.DecomposeGatherPass, _FIRST),
+        # These two also take the int32 operators and the moves that the rows above have made.
+        Row(in_float.IntegersInFloatPass, _FIRST),
+        Row(moved_scales.RescaleAfterMovesPass, _FIRST),
+        # A variance becomes means, and a mean a division by a size, which then becomes a tensor.
+        Row(variance.DecomposeDynamicVariancePass, "DecomposeVarPass", DYNAMIC),
+        Row(quantized_scaling.LowerQuantizedScalingPass, "DecomposeMeanDimPass"),
+        Row(mean.DecomposeDynamicMeanPass, "DecomposeMeanDimPass", DYNAMIC),
+        Row(size_values.LowerSizeValuesPass, "DecomposeMeanDimPass", DYNAMIC),
+        # Each of these takes away what the stock pass would get wrong, or prepares the graph for it.
+        Row(batch_norm.DecomposeBatchNormPass, "FuseBatchNorm2dPass"),
+        Row(own_weights.OwnWeightsPass, "FoldScalarMulIntoConvPass"),
+        Row(split.DecomposeDynamicSplitPass, "ConvertSplitToSlicePass", DYNAMIC),
+        Row(slice_scatter.DecomposeDynamicSliceScatterPass, "ConvertSplitToSlicePass", DYNAMIC),
+        Row(elementary.GuardSquareRootsPass, "DecomposeSqrtPass"),  # Stock's formulas have added theirs.
+        Row(
+            arange.DecomposeDynamicArangePass, "DecomposeDynamicFullPass", DYNAMIC
+        ),  # Before constants are computed.
+        Row(DROP, "FuseConsecutiveRescalesPass"),  # It drops the saturation between two int8 operators.
+        # TOSA operators check dtypes, and a traced int8 value passes for float until the tables are in.
+        Row(avg_pool.RewriteDynamicAvgPoolPass, "RewriteMaxPool2dPass", DYNAMIC),
+        Row(max_pool.RewriteDynamicMaxPoolPass, "RewriteMaxPool2dPass", DYNAMIC),
+        # Once while convolutions still have torch's form, and once when each product is a MATMUL.
+        Row(accumulators.SplitLongSumsPass, "RewriteConvPass"),
+        Row(accumulators.SplitLongSumsPass, FIRST_VIEW_OR_PAD_PASS),
+        # By now, stock's decompositions have added all their integer operators, slices, pads and permutes.
+        Row(in_float.LateIntegersInFloatPass, FIRST_VIEW_OR_PAD_PASS),
+        Row(slice.RewriteDynamicSlicePass, FIRST_VIEW_OR_PAD_PASS, DYNAMIC),
+        Row(pad.RewriteDynamicPadPass, FIRST_VIEW_OR_PAD_PASS, DYNAMIC),
+        Row(optimize.OptimizeLayoutPass, FIRST_VIEW_OR_PAD_PASS, DYNAMIC),
+        # These branch on sizes. Our slice and average-pool passes do the work of the first three.
+        Row(DROP, "DecomposeAvgPool2dPass", DYNAMIC),
+        Row(DROP, "DecomposeStridedSliceCopyPass", DYNAMIC),
+        Row(DROP, "RewriteAvgPool2dPass", DYNAMIC),
+        Row(DROP, "RewriteHighRankSingletonPermutePass", DYNAMIC),
+        # These take size nodes for tensors. OptimizeLayoutPass does their work.
+        Row(DROP, "CanonicalizeViewCopyPermutePass", DYNAMIC),
+        Row(DROP, "FuseIdenticalInputTransformsPass", DYNAMIC),
+        Row(DROP, "PropagateViewCopyPermuteDownPass", DYNAMIC),
+        Row(DROP, "PropagateViewCopyPermuteUpPass", DYNAMIC),
+        # LowerSizesToShapesPass does their work, last, so that no other pass meets a shape operator.
+        Row(DROP, "DeduplicateConstShapesPass", DYNAMIC),
+        Row(DROP, "FuseConsecutiveConcatShapesPass", DYNAMIC),
+        Row(DROP, "InsertConstShapesPass", DYNAMIC),
+        Row(DROP, "ResolveViewCopyInferredDimPass", DYNAMIC),
+        Row(DROP, "SymbolicToTosaShapesPass", DYNAMIC),
+        Row(long_pads.SplitLongPadsPass, when=DYNAMIC),  # After every pass that emits a PAD.
+        Row(shape_operators.LowerSizesToShapesPass, when=DYNAMIC),
+        # After the stock passes that merge equal constants and neighbouring operators.
+        Row(channel_groups.SplitOutputChannelsPass, when=When.SHARED_WEIGHTS),
+    ],
+    # The runtime has no kernels for these, and only now is it known which ones no delegate takes.
+    Stage.CPU: [Row(cpu_pad.DecomposeCpuPadPass), Row(size_powers.SizePowersAsTensorsPass)],
+}
+
+
+def rows_of(stage: Stage, facts: When) -> list[Row]:
+    """The rows that apply, in order."""
+    return [row for row in TABLE[stage] if row.when in facts]

@@ -1,0 +1,1 @@
+"""Passes for the pools that Arm's passes cannot lower, or get wrong."""

@@ -1,0 +1,1 @@
+"""Passes that run before quantization, so that Arm's quantizer understands the model."""

@@ -1,0 +1,55 @@
+"""Before quantization: an operator on float64, complex or infinite values, or on integers mixed with floats
+-> the same operator, kept out of quantization
+
+Arm's annotators look at the operator alone. A dequantized tensor is float32, and holds no infinity.
+"""
+
+import torch
+from executorch.exir.pass_base import PassResult
+from torch.fx import GraphModule, Node
+
+from arm_passes.passes.base.kinds import CASTS, FILLS
+from arm_passes.passes.base.nodes import is_float, is_tensor, operands, operator_of
+from arm_passes.passes.base.rewrite import GraphPass
+from arm_passes.passes.masks.infinities import carriers_of_infinity
+from arm_passes.symbolic.raw import graph_modules
+from arm_passes.upstream.arm import DISALLOW_TFA
+from arm_passes.upstream.torch_private import pytree
+
+_DATA = ("self", "other", "tensors", "exponent", "min", "max")
+
+
+def exceeds_float32(node: Node) -> bool:
+    """Whether ``node`` gives float64 or complex values."""
+    values = pytree.tree_leaves(node.meta.get("val"))
+    return any(
+        torch.is_tensor(each) and (each.is_complex() or each.dtype == torch.float64) for each in values
+    )
+
+
+def _is_mixed(node: Node) -> bool:
+    name = operator_of(node)
+    if not name or name in CASTS or name in FILLS or name.endswith("_like"):
+        return False
+    data = list(filter(is_tensor, pytree.tree_leaves([operands(node).get(each) for each in _DATA])))
+    return any(map(is_float, (node, *data))) and not all(map(is_float, data))
+
+
+def unquantizable(graph_module: GraphModule) -> set[Node]:
+    """The operators that must stay in their own dtype."""
+    nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
+    found = {
+        node for node in nodes if any(map(exceeds_float32, (node, *node.all_input_nodes))) or _is_mixed(node)
+    }
+    found |= carriers_of_infinity(graph_module)
+    return {node for node in found if node.op == "call_function"}
+
+
+class KeepUnquantizablePass(GraphPass):
+    """Keeps stock's decompositions away from these operators."""
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        nodes = unquantizable(graph_module)
+        for node in nodes:
+            node.meta[DISALLOW_TFA] = True
+        return PassResult(graph_module, bool(nodes))

@@ -1,0 +1,1 @@
+"""Passes that compute with sizes in TOSA."""

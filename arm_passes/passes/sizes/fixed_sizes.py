@@ -1,0 +1,25 @@
+"""A size that export has fixed, but that is still a SymInt
+-> a plain int, so that no pass takes it for a size that varies
+"""
+
+from typing import Any
+
+from torch.fx import GraphModule
+
+from arm_passes.passes.base.nodes import is_tensor
+from arm_passes.passes.base.rewrite import GraphPass
+from arm_passes.symbolic.canonical import settle_fixed_sizes
+from arm_passes.upstream.torch_private import is_symbolic
+
+
+class SettleFixedSizesPass(GraphPass):
+    """Runs on the whole edge program."""
+
+    def is_due(self, module: GraphModule) -> bool:
+        inputs = filter(is_tensor, module.graph.find_nodes(op="placeholder"))
+        return module is self.exported_program.graph_module and any(
+            is_symbolic(x.meta["val"]) for x in inputs
+        )
+
+    def edit(self, module: GraphModule, fake_mode: Any) -> bool:
+        return settle_fixed_sizes(module.graph)
