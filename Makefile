@@ -6,6 +6,7 @@ PROGRAMS ?= 2000
 
 VENV := .venv-$(EXECUTORCH)
 BIN := $(VENV)/bin
+NEXT := .venv-next-torch
 UV := .tools/uv/bin/uv
 CONSTRAINTS := constraints/$(EXECUTORCH).txt
 # Without bytecode, each import of torch and ExecuTorch takes three times as long.
@@ -16,7 +17,7 @@ ifeq ($(wildcard $(CONSTRAINTS)),)
 $(error EXECUTORCH=$(EXECUTORCH) is not supported; choose 1.6, 1.5 or 1.4)
 endif
 
-.PHONY: verify test test-release test-slow test-patches test-vgf test-generated test-upstream
+.PHONY: verify test test-release test-next-torch test-slow test-patches test-vgf test-generated test-upstream
 .PHONY: opinfo mutants test-retrace lint models compare bench clean
 
 verify: $(VENV)/ready
@@ -28,6 +29,10 @@ test: $(VENV)/ready
 # The part of `make test` that depends most on the release.
 test-release: $(VENV)/ready
 	$(PYTEST) -m "not slow and not sweep" tests/passes tests/upstream tests/lowering/test_corpus.py
+
+# arm_passes.symbolic on a torch that no ExecuTorch takes yet. tests/conftest.py needs ExecuTorch.
+test-next-torch: $(NEXT)/ready
+	OMP_NUM_THREADS=1 $(NEXT)/bin/python -m pytest -q -m "not slow" --confcutdir tests/symbolic tests/symbolic
 
 test-slow: $(VENV)/ready
 	UV=$(abspath $(UV)) $(PYTEST) -m slow
@@ -79,6 +84,13 @@ $(UV):
 $(VENV)/ready: pyproject.toml $(wildcard constraints/*.txt) | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/uv/bin/python $(VENV)
 	$(INSTALL) --editable ".[dev,ethos-u]"
+	touch $@
+
+$(NEXT)/ready: pyproject.toml $(wildcard constraints/*.txt) | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/uv/bin/python $(NEXT)
+	$(UV) pip install --quiet --python $(NEXT)/bin/python --compile-bytecode \
+		--constraint constraints/next-torch.txt torch numpy hypothesis pytest pytest-xdist
+	$(UV) pip install --quiet --python $(NEXT)/bin/python --no-deps --editable .
 	touch $@
 
 $(VENV)/models $(VENV)/vgf: $(VENV)/ready

@@ -52,15 +52,9 @@ class _Evaluator:
         self.users = 0
         self.stays = False
 
-    def __call__(
-        self,
-        expr: Any,
-        hint: Any = None,
-        fx_node: Any = None,
-        size_oblivious: bool = False,
-        fallback_value: bool | None = None,
-        **options: Any,
-    ) -> Any:
+    def __call__(self, orig_expr: Any, *args: Any, **options: Any) -> Any:
+        # The positional parameters differ between releases of torch, which always names this one.
+        expr, fallback_value = orig_expr, options.get("fallback_value")
         env = self.shape_env
         if _forbidden.get() and not expr.is_number and not guards_are_suppressed(env):
             answer: Any = decide(expr, env)
@@ -75,7 +69,7 @@ class _Evaluator:
                 return sympy.sympify(answer)
         if self.stays and fallback_value is not None and _is_choosing_a_shortcut():
             return sympy.sympify(fallback_value if (known := decide(expr, env)) is None else known)
-        return ShapeEnv.evaluate_expr(env, expr, hint, fx_node, size_oblivious, fallback_value, **options)
+        return ShapeEnv.evaluate_expr(env, expr, *args, **options)
 
 
 @contextmanager
