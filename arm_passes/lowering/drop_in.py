@@ -1,10 +1,28 @@
-"""Finds our class for a stock one. The wiring patch calls this, so that stock's name gives our class."""
+"""Finds our class for a stock one.
+
+The wiring patch and ``python -m arm_passes`` call this, so that stock's name gives our class.
+"""
 
 from functools import cache
+from typing import Any
 
 from arm_passes.lowering.partition import partitioner
 from arm_passes.lowering.pipeline import quantizer
 from arm_passes.upstream.hooks import HookedPartitioner, HookedQuantizer
+
+
+def _blank(cls: type) -> Any:
+    return object.__new__(corrected_class(cls))
+
+
+def _combined(cls: type, ours: type) -> type:
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
+        # pickle finds a class by its name, which leads to the user's class and not to this one.
+        return _blank, (cls if type(self) is combined else type(self),), self.__getstate__()
+
+    members = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__reduce_ex__": reduce}
+    combined = type(cls)(cls.__name__, (cls, ours), members)  # type: ignore[misc]
+    return combined
 
 
 @cache
@@ -18,5 +36,5 @@ def corrected_class(cls: type) -> type:
             if cls is stock:
                 return ours
             if issubclass(cls, stock):
-                return type(cls)(cls.__name__, (cls, ours), {"__module__": cls.__module__})  # type: ignore[misc]
+                return _combined(cls, ours)
     raise TypeError(f"{cls.__name__} is neither an Arm partitioner nor an Arm quantizer")
