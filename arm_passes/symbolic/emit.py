@@ -13,6 +13,7 @@ from torch.fx import Graph, Node
 
 from arm_passes.symbolic.recipes import Call, Unsolved
 from arm_passes.symbolic.sources import SIZE, STORAGE_OFFSET, STRIDE, SYMBOLIC, solver_for, value_of
+from arm_passes.symbolic.tracing import Trace, TracingPass
 from arm_passes.upstream.torch_private import insertion_point, is_erased, set_insertion_point
 
 _QUERIES: dict[Any, Callable[..., Any]] = {
@@ -114,6 +115,12 @@ class _Emitter:
         return node
 
 
+def _wrong_type(expected: str, value: Any) -> TypeError:
+    kind = type(value).__name__
+    advice = "; in call_operator, give the pass itself in place of the graph" if kind == "ProxyValue" else ""
+    return TypeError(f"expected {expected}, got {kind}{advice}")
+
+
 def _materialize(graph: Graph, value: Any, point: _InsertionPoint) -> Any:
     expr = value.node.expr
     emitter = graph.__dict__.get("_size_emitter")
@@ -129,12 +136,18 @@ def _materialize(graph: Graph, value: Any, point: _InsertionPoint) -> Any:
         raise NoProducerError(error.args[0], value, point.node) from None
 
 
-def materialize_symints(graph: Graph, values: Iterable[Any]) -> list[Any]:
+def materialize_symints(graph: Graph | TracingPass, values: Iterable[Any]) -> list[Any]:
     """Returns a node for each SymInt, SymFloat or SymBool, computed from the graph's inputs.
 
     Numbers and nodes pass through. Equal expressions share their nodes, between calls too. Whatever
     the insertion point, the nodes stand before it and before ``output``.
+
+    In an ``ExportPass``'s ``call_operator``, give the pass in place of the graph. The results are then
+    ``ProxyValue``s and numbers, which is what ``call_operator`` takes.
     """
+    if not isinstance(graph, Graph):
+        trace = Trace(graph)
+        return [trace.wrap(each) for each in materialize_symints(trace.graph, map(trace.unwrap, values))]
     point = _InsertionPoint(graph)
     results = []
     for value in values:
@@ -143,13 +156,15 @@ def materialize_symints(graph: Graph, values: Iterable[Any]) -> list[Any]:
             if isinstance(value, Node):
                 point.advance_past(value)
         elif not isinstance(value, int | float | Node):
-            raise TypeError(f"expected a number or a symbolic number, got {type(value).__name__}")
+            raise _wrong_type("a number or a symbolic number", value)
         results.append(value)
     return results
 
 
 def live_query(graph: Graph, target: Callable[..., Any], tensor: Node, *args: int) -> Node:
     """Asks ``tensor`` for a size, stride or offset, as near to the insertion point as is valid."""
+    if not isinstance(tensor, Node):
+        raise _wrong_type("the node of a tensor", tensor)
     if not isinstance(value_of(tensor), torch.Tensor | None):
         raise TypeError(f"node '{tensor.name}' is not a tensor")
     point = _InsertionPoint(graph)
@@ -164,16 +179,28 @@ def live_query(graph: Graph, target: Callable[..., Any], tensor: Node, *args: in
     return node
 
 
-def create_size_node(graph: Graph, tensor: Node, dim: int) -> Node:
-    """A live query of ``tensor.size(dim)``."""
-    return live_query(graph, SIZE, tensor, dim)
+def _query(graph: Graph | TracingPass, target: Callable[..., Any], tensor: Any, *args: int) -> Any:
+    if isinstance(graph, Graph):
+        return live_query(graph, target, tensor, *args)
+    trace = Trace(graph)
+    if isinstance(tensor, torch.Tensor):
+        # A tracing pass gets a module's constant as a plain tensor, which has no node to ask.
+        if isinstance(answer := _QUERIES[target](tensor, *args), int):
+            return answer
+        raise TypeError("a live query needs the tensor's ProxyValue, not its data")
+    return trace.wrap(live_query(trace.graph, target, trace.unwrap(tensor), *args))
 
 
-def create_stride_node(graph: Graph, tensor: Node, dim: int) -> Node:
-    """A live query of ``tensor.stride(dim)``."""
-    return live_query(graph, STRIDE, tensor, dim)
+def create_size_node(graph: Graph | TracingPass, tensor: Any, dim: int) -> Any:
+    """A live query of ``tensor.size(dim)``: a node for a graph, and a ``ProxyValue`` for a pass."""
+    return _query(graph, SIZE, tensor, dim)
 
 
-def create_storage_offset_node(graph: Graph, tensor: Node) -> Node:
-    """A live query of ``tensor.storage_offset()``."""
-    return live_query(graph, STORAGE_OFFSET, tensor)
+def create_stride_node(graph: Graph | TracingPass, tensor: Any, dim: int) -> Any:
+    """A live query of ``tensor.stride(dim)``: a node for a graph, and a ``ProxyValue`` for a pass."""
+    return _query(graph, STRIDE, tensor, dim)
+
+
+def create_storage_offset_node(graph: Graph | TracingPass, tensor: Any) -> Any:
+    """A live query of ``tensor.storage_offset()``: a node for a graph, and a ``ProxyValue`` for a pass."""
+    return _query(graph, STORAGE_OFFSET, tensor)
