@@ -1,6 +1,7 @@
 """The package works once installed, away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -50,7 +51,9 @@ STOCK_TOOLS = {
 
 
 def run(*command, cwd, code=0):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # Without bytecode, each import of torch takes three times as long.
+    unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == code, done.stdout + done.stderr
     return done.stdout
@@ -96,11 +99,13 @@ def test_wheel_and_git_url_install_beside_executorch_and_verify(home, python, tm
         assert "Verified" in report
 
 
-def test_the_passes_and_the_hard_error_of_the_manual(python, tmp_path):
+def test_the_passes_the_hard_error_and_the_repair_of_the_manual(python, tmp_path):
     code = "\n".join(python_blocks(ROOT / "docs/symints.md"))
     (tmp_path / "mine.py").write_text(code)
     line = code[: code.index("repeat.update_arg")].count("\n") + 1
-    assert f"mine.py:{line}, in <module>, puts the raw SymInt" in run(python, "mine.py", cwd=tmp_path)
+    output = run(python, "mine.py", cwd=tmp_path)
+    assert f"mine.py:{line}, in <module>, puts the raw SymInt" in output
+    assert re.search("The pass spell_out_views left a raw SymInt .* in node 'aten_view_copy_default'", output)
 
 
 def test_pytest_finds_the_plugin_by_itself(python, tmp_path):

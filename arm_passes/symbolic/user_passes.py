@@ -1,5 +1,6 @@
 """Repairs the raw SymInts that a user's passes leave in a program which is about to be lowered."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -47,5 +48,9 @@ class Repairs:
         return repair_symints
 
     def warn(self) -> None:
+        """Warns at the line of the user's that started the lowering."""
+        level, frame = 1, inspect.currentframe()
+        while frame and frame.f_globals.get("__name__", "").startswith(("arm_passes.", "executorch.")):
+            level, frame = level + 1, frame.f_back
         for message in self.messages:
-            warnings.warn(message, RawSymIntWarning, stacklevel=3)
+            warnings.warn(message, RawSymIntWarning, stacklevel=level)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from arm_passes.upstream.arm import DISALLOW_TFA, ArmPassManager, stock_pass, take
+from arm_passes.upstream.repairing import repair_before
 from arm_passes.upstream.seams import leave_folds_to
 
 _Partitioner: Any = take("backends.arm.tosa.partitioner", "TOSAPartitioner")
@@ -23,6 +24,10 @@ class HookedPartitioner(_Partitioner):
     """Hands tagging and operator support to ``plan``, while there is one."""
 
     plan: Any = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        repair_before(HookedPartitioner)
 
     @property
     def has_custom_operators(self) -> bool:
