@@ -20,8 +20,9 @@ from arm_passes.upstream.torch_private import guards_are_suppressed, static_valu
 _forbidden: ContextVar[bool] = ContextVar("guards_forbidden", default=False)
 _lock = threading.Lock()
 
+_CONVOLUTION = ("torch._subclasses.fake_impls", "conv")
 _SHORTCUTS = {
-    ("torch._subclasses.fake_impls", "conv"),
+    _CONVOLUTION,
     ("torch._functorch._aot_autograd.functional_utils", "has_same_metadata"),
 }
 
@@ -44,6 +45,14 @@ def _is_choosing_a_shortcut() -> bool:
     return False
 
 
+def _is_choosing_a_kernel() -> bool:
+    """Whether torch's choice of a CPU kernel for a convolution is asking, as for a batch of 16 or more."""
+    frame: Any = inspect.currentframe()
+    while frame.f_globals.get("__name__", "").startswith((__name__, "torch.fx.experimental.")):
+        frame = frame.f_back
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == _CONVOLUTION
+
+
 class _Evaluator:
     """Stands in for one shape environment's ``evaluate_expr``."""
 
@@ -63,6 +72,9 @@ class _Evaluator:
                 if answer is None:
                     # A caller with a fallback has a general path that is right for either answer.
                     answer = fallback_value
+                if answer is None and _is_choosing_a_kernel():
+                    with env.suppress_guards():
+                        return ShapeEnv.evaluate_expr(env, expr, *args, **options)
                 if answer is None:
                     raise GuardError(expr)
             if answer is not None:

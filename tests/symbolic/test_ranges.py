@@ -39,6 +39,14 @@ def test_an_implied_question_is_answered_and_any_other_refused():
     assert "evaluate_expr" not in vars(symbols.env)
 
 
+def test_the_choice_of_a_kernel_for_a_convolution_is_no_question_about_sizes():
+    symbols = Symbols()
+    with symbols.mode, no_new_guards(symbols.env):
+        result = torch.conv2d(torch.empty(symbols.s, 4, 5, 5), torch.empty(3, 4, 1, 1))
+    assert str(result.shape[0]) == str(symbols.s)
+    assert symbols.env.guards == []
+
+
 def test_another_thread_may_still_guard():
     symbols = Symbols()
     with no_new_guards(symbols.env), ThreadPoolExecutor(1) as pool:
