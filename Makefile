@@ -32,7 +32,8 @@ test-release: $(VENV)/ready
 
 # arm_passes.symbolic on a torch that no ExecuTorch takes yet. tests/conftest.py needs ExecuTorch.
 test-next-torch: $(NEXT)/ready
-	OMP_NUM_THREADS=1 $(NEXT)/bin/python -m pytest -q -m "not slow" --confcutdir tests/symbolic tests/symbolic
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(NEXT)/bin/python -m pytest -q -m "not slow" \
+		--confcutdir tests/symbolic tests/symbolic
 
 test-slow: $(VENV)/ready
 	UV=$(abspath $(UV)) $(PYTEST) -m slow
@@ -88,8 +89,8 @@ $(VENV)/ready: pyproject.toml $(wildcard constraints/*.txt) | $(UV)
 
 $(NEXT)/ready: pyproject.toml $(wildcard constraints/*.txt) | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/uv/bin/python $(NEXT)
-	$(UV) pip install --quiet --python $(NEXT)/bin/python --compile-bytecode \
-		--constraint constraints/next-torch.txt torch numpy hypothesis pytest pytest-xdist
+	$(UV) pip install --quiet --python $(NEXT)/bin/python --constraint constraints/next-torch.txt \
+		torch numpy hypothesis pytest pytest-xdist
 	$(UV) pip install --quiet --python $(NEXT)/bin/python --no-deps --editable .
 	touch $@
 

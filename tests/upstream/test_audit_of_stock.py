@@ -5,10 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from arm_passes.upstream.arm import RELEASE
 from tests.symbolic.test_plugin import listed
 
 ROOT = Path(__file__).parents[2]
+
+if RELEASE >= (1, 5):  # On the release that has the six, `make test-release` must run it.
+    pytestmark = pytest.mark.slow
 
 # A reproducer runs stock passes on a dynamic program. Its own verdict is not what is tested here.
 SUITE = """\
