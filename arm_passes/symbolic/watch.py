@@ -19,7 +19,7 @@ from arm_passes.symbolic.raw import raw_values
 
 # The `args` and `kwargs` setters, `update_arg` and `update_kwarg` all end in `_update_args_kwargs`;
 # `replace_input_with` and `replace_all_uses_with` end in `_replace_input_with`.
-_ENTRANCES = (
+_ENTRANCES: tuple[tuple[type, str], ...] = (
     (Graph, "create_node"),
     (Node, "_update_args_kwargs"),
     (Node, "insert_arg"),
