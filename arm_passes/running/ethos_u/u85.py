@@ -38,7 +38,17 @@ class Transposition(Mode):
 class Activation(Mode):
     NONE = 0
     INT8_TABLE = 4
+    INT8_TO_INT16_TABLE = 5
+    INT8_TO_INT32_TABLE = 7
+    INT16_TABLE = 8
     INT16_TO_INT32_TABLE = 9
+
+
+_INT8_TABLE_ENTRIES = {
+    Activation.INT8_TABLE: np.dtype("<i1"),
+    Activation.INT8_TO_INT16_TABLE: np.dtype("<i2"),
+    Activation.INT8_TO_INT32_TABLE: np.dtype("<i4"),
+}
 
 
 class Resize(Mode):
@@ -79,12 +89,13 @@ class U85(Npu):
         function = Activation(bits(word, 0, 5))
         if not bits(word, 12):  # Unclipped values wrap around, which is how vela casts.
             values = self.clipped(values)
-        if function == Activation.INT8_TABLE:
-            table = self.memory.view(INTERNAL, 256 * bits(word, 5, 3), (256,), dtype=np.int8)
+        if function == Activation.NONE:
+            return values
+        if (entry := _INT8_TABLE_ENTRIES.get(function)) is not None:
+            table = self.memory.view(INTERNAL, 256 * entry.itemsize * bits(word, 5, 3), (256,), dtype=entry)
             return table[signed(values, 8) + 128]
-        if function == Activation.INT16_TO_INT32_TABLE:
-            return interpolate(self.memory.view(INTERNAL, 0, (512, 2), dtype="<i2"), signed(values, 16))
-        return values
+        values = interpolate(self.memory.view(INTERNAL, 0, (512, 2), dtype="<i2"), signed(values, 16))
+        return (values + 64) >> 7 if function == Activation.INT16_TABLE else values
 
     def _rounding(self, register: str = "OFM_SCALE") -> Rounding:
         return Rounding(bits(self.registers[register], 45, 3))

@@ -68,5 +68,5 @@ def test_vela_s_refusal_names_the_operator():
 def test_vela_s_refusal_of_invalid_tosa():
     graph = Graph()
     graph.op("ADD", [graph.input([4]), graph.input([4])])
-    with pytest.raises(VelaError, match="(?i)add"):
+    with pytest.raises(VelaError, match=r"(?i)add"):
         compile_tosa(graph.tosa(), FLAGS)

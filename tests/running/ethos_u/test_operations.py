@@ -125,6 +125,8 @@ def test_quantized_arithmetic(graph, npu, bits, double):
     graph.op("CLAMP", [x], *(list(np.array([end], f"i{bits // 8}").tobytes()) for end in (-9, 90)), PROPAGATE)
     graph.table(x)
     graph.table(y)
+    for width in (16, 32):
+        graph.rescale(graph.table(x), width, 1.0 if bits == 8 else 2.0**-7)
     graph.check(flags(npu))
 
 
