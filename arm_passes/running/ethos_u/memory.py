@@ -47,7 +47,7 @@ class Memory:
         if region not in self._regions or (write and region == CONSTANTS):
             raise FaultyStreamError(f"the stream {verb} {_NAMES.get(region, f'region {region}')}")
         try:
-            view = np.ndarray(shape, dtype, self._regions[region], address, strides)
+            view: np.ndarray = np.ndarray(shape, dtype, self._regions[region], address, strides)
         except (TypeError, ValueError):
             raise FaultyStreamError(
                 f"the stream {verb} outside the {len(self._regions[region])} bytes of {_NAMES[region]}: "

@@ -93,7 +93,8 @@ class Npu(ABC):
         return [(top, bottom), (left, right)]
 
     def clipped(self, values: np.ndarray) -> np.ndarray:
-        return values.clip(*(self.ofm.number(self.registers[f"ACTIVATION_{end}"]) for end in ("MIN", "MAX")))
+        least, most = (self.ofm.number(self.registers[f"ACTIVATION_{end}"]) for end in ("MIN", "MAX"))
+        return values.clip(least, most)
 
     def channel_scales(self, address: int, count: int, bias_bytes: int, multiplier_bytes: int) -> np.ndarray:
         """The rows bias, multiplier and shift. Each channel has ten bytes of them."""

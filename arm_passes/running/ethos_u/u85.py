@@ -44,7 +44,7 @@ class Activation(Mode):
     INT16_TO_INT32_TABLE = 9
 
 
-_INT8_TABLE_ENTRIES = {
+_INT8_TABLE_ENTRIES: dict[Activation, np.dtype] = {
     Activation.INT8_TABLE: np.dtype("<i1"),
     Activation.INT8_TO_INT16_TABLE: np.dtype("<i2"),
     Activation.INT8_TO_INT32_TABLE: np.dtype("<i4"),
