@@ -34,9 +34,9 @@ Lower a model for Arm once, run it on the TOSA reference model at sizes chosen
 to break it, and name the pass at fault."""
 _EPILOG = """\
 A .py model defines ModelUnderTest and ModelInputs, and may define ModelKwargs
-and ModelDynamicShapes; and for your own recipe ModelCompileSpec, with one of
-ModelQuantizer, ModelQuantizationConfig and ModelConverted. Model files run as
-code: use only those that you trust.
+and ModelDynamicShapes. To use your own settings, also define ModelCompileSpec
+and one of ModelQuantizer, ModelQuantizationConfig and ModelConverted. Model
+files run as code: use only those that you trust.
 
 exit status: 0 verified, 1 a fault was found, 2 bad input or a missing tool"""
 _REPRODUCERS = "reproducers"
@@ -58,31 +58,35 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help="a .py file, a .pt2 program or a reproducer folder")
-    add("--version", action="store_true", help="show our version and upstream's, and exit")
+    add("--version", action="store_true", help="show the versions of arm_passes and its tools, and exit")
 
     add = parser.add_argument_group("lowering").add_argument
     targets = "a TOSA specification, ethos-u55-128 and the like, or vgf"
     add("-t", "--target", help=f"{targets}; INT quantizes (default: {Options.target})")
-    add("--stock", action="store_true", help="use stock ExecuTorch, without arm_passes")
-    add("--quantize", action="store_true", help="quantize for a target that runs float too")
+    add("--stock", action="store_true", help="lower with unmodified ExecuTorch, for comparison")
+    add("--quantize", action="store_true", help="quantize even if the target also supports float")
     repeated: dict[str, Any] = {"action": "append", "metavar": "FILE"}
     calibration = (
-        f"calibrate on these samples, or with '{EXAMPLE}' on the example; --output needs one of them"
+        f"calibrate on the samples in FILE, or give '{EXAMPLE}' to use the model's example inputs; "
+        "required when a model is quantized for --output"
     )
     add("--calibration", dest="calibration_files", help=calibration, **repeated)
     least = f"fail if a quantized output's SQNR against float is lower (default: {LEAST_SQNR}; 0 accepts any)"
     add("--min-sqnr", type=float, metavar="DB", help=least)
-    allow = "fail if any operator but these stays on the CPU, as in sort,topk; alone, accept any in buckets"
+    allow = (
+        "let only these operators stay on the CPU, as in sort,topk. By default a bucket must be fully "
+        "delegated; --allow-cpu with no names lets any operator stay on the CPU"
+    )
     add("--allow-cpu", nargs="?", action="append", const=True, metavar="OPERATORS", help=allow)
-    add("--pte", metavar="FILE", help="check this file's TOSA or VGF delegates, in place of lowering")
+    add("--pte", metavar="FILE", help="check the delegates in this .pte instead of lowering the model")
 
     add = parser.add_argument_group("shape buckets, for targets that run static shapes only").add_argument
     bucket = "make a static method for this size, as in x:1x3x32x32; repeatable"
     add("--bucket", dest="buckets", action="append", metavar="SHAPE", help=bucket)
     add("-o", "--output", metavar="FILE", help="write the .pte and its manifest, if every bucket verifies")
-    add("--integer-io", action="store_true", help="take and give the quantized integers, not float")
+    add("--integer-io", action="store_true", help="make inputs and outputs quantized integers, not float")
     add("--share-weights", action="store_true", help="store Ethos-U weights once for all buckets")
-    state = "all buckets update one copy of the model's buffers, unless they serve independent streams"
+    state = "keep one copy of the model's updated buffers for all buckets (default), or one for each"
     add("--share-state", action=argparse.BooleanOptionalAction, help=state)
     add("--memory-mode", metavar="NAME", help="vela's memory mode, such as Dedicated_Sram_384KB")
     add("--system-config", metavar="NAME", help="vela's system config, such as Ethos_U85_SYS_DRAM_Mid")
@@ -91,24 +95,34 @@ def _parser() -> argparse.ArgumentParser:
     add("--file-per-bucket", action="store_true", help="also write each bucket as a program of its own")
 
     add = parser.add_argument_group("sizes").add_argument
-    add("--trials", type=int, metavar="N", help=f"how many sizes to choose (default: {Options.trials})")
-    add("--seed", type=int, metavar="N", help="for random sizes and values (default: 0)")
+    add("--trials", type=int, metavar="N", help=f"number of input sizes to test (default: {Options.trials})")
+    add("--seed", type=int, metavar="N", help="seed for random sizes and values (default: 0)")
     shape = "also run this size, as in x:1x3x40x41 or ids:1x9,mask:1x9; repeatable"
     add("--shape", dest="shapes", action="append", metavar="SHAPE", help=shape)
     add("--inputs", dest="input_files", help="also run these samples (.pt, .npz, .npy)", **repeated)
-    add("--max-elements", type=int, metavar="N", help=f"limit for an input (default: {Options.max_elements})")
+    add(
+        "--max-elements",
+        type=int,
+        metavar="N",
+        help=f"most elements per input (default: {Options.max_elements})",
+    )
 
     add = parser.add_argument_group("running").add_argument
-    add("--atol", type=float, help="absolute tolerance (default: by the size of the outputs)")
+    add("--atol", type=float, help="absolute tolerance (default: scaled to the magnitude of the outputs)")
     add("--rtol", type=float, help="relative tolerance (default: 1e-4 in float)")
-    add("-j", "--jobs", type=int, metavar="N", help="sizes to run at once (default: one a core, up to 4)")
-    add("--timeout", type=float, metavar="SECONDS", help=f"for one delegate run (default: {Options.timeout})")
+    add("-j", "--jobs", type=int, metavar="N", help="sizes to run at once (default: one per core, up to 4)")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help=f"limit per delegate run (default: {Options.timeout})",
+    )
 
     add = parser.add_argument_group("output").add_argument
     add("--json", metavar="FILE", help="write the report as JSON")
     add("--junit", metavar="FILE", help="write the report as JUnit XML")
     add("--reproducers", metavar="FOLDER", help=f"where faults are saved (default: {_REPRODUCERS})")
-    add("-v", "--verbose", action="store_true", help="show tracebacks and upstream's logs")
+    add("-v", "--verbose", action="store_true", help="show tracebacks and the logs of ExecuTorch")
     return parser
 
 
@@ -155,7 +169,7 @@ def _terminate_as_interrupt() -> Iterator[None]:
 
 
 def _verify(model: str, options: Options, is_named: bool) -> Report:
-    """A report whatever happens, so that one model does not stop the rest."""
+    """Verifies one model. An error goes into its report, so that the other models are still verified."""
     try:
         with (
             Progress(Path(model).name, in_place=not options.verbose) as progress,
@@ -181,7 +195,7 @@ def _verify(model: str, options: Options, is_named: bool) -> Report:
 def _show(text: str) -> None:
     try:
         print(text, flush=True)
-    except BrokenPipeError:  # The reader has seen enough; the files and the exit status are still due.
+    except BrokenPipeError:  # The reader closed the pipe. The files must still be written.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -224,7 +238,7 @@ def _run(argv: Sequence[str] | None) -> int:
     for path, writer in outputs:
         try:
             write_atomically({Path(path): writer(reports)})
-        except OSError as error:  # The other file is still due.
+        except OSError as error:  # Go on, so that the other report is still written.
             print(f"verify-arm: error: cannot write {path}: {error.strerror}", file=sys.stderr)
             status = 2
     return status

@@ -76,7 +76,7 @@ def _to_edge(program: ExportedProgram) -> ExportedProgram:
 def _first_wrong(
     snapshot: Snapshot, samples: Sequence[Sample], model: Model, tolerance: Tolerance
 ) -> tuple[Sample, str, Callable[[Snapshot], torch.fx.Node | None]] | None:
-    """The first sample that ``snapshot`` gets wrong, how, and a search for the node given a right graph."""
+    """The first sample that ``snapshot`` gets wrong, the problem, and a function to find the wrong node."""
     for sample in samples:
         values: dict[torch.fx.Node, Any] = {}
         try:

@@ -14,7 +14,7 @@ from arm_passes.model.sizes import SizeSpace
 
 ShapeSpec = str | Sequence[int] | Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
 
-_STAND_INS = 8  # samples that are resized for a bucket which has none of its own
+_STAND_INS = 8  # How many samples are resized for a bucket that no sample fits.
 
 
 def _is_shape(value: Any) -> bool:
@@ -37,7 +37,7 @@ def _read(space: SizeSpace, spec: Any) -> Shapes:
 
 
 def _complete(space: SizeSpace, given: Shapes) -> Shapes:
-    """Inputs that are left out must be static, or tied to those that are given."""
+    """Adds the shapes of the inputs that are left out, which must be static or tied to the given ones."""
     if not given and space.ranges:
         raise UsageError(f"no bucket is given for {', '.join(map(space.describe, space.dynamic_inputs))}")
     sizes = space.solve(given)

@@ -51,7 +51,7 @@ class Quantization:
 
 @dataclass(frozen=True)
 class Port:
-    """A tensor that the methods take or give. ``dtype`` and ``quantization`` are the same in every bucket."""
+    """An input or output tensor. Its ``dtype`` and ``quantization`` are the same in every bucket."""
 
     name: str
     dtype: str
@@ -59,13 +59,13 @@ class Port:
 
     @property
     def integers(self) -> Quantization | None:
-        """``quantization``, if the methods take or give the integers themselves."""
+        """``quantization`` if the methods exchange this tensor as quantized integers; None if as float."""
         return self.quantization if self.quantization and self.quantization.dtype == self.dtype else None
 
 
 @dataclass(frozen=True)
 class Cost:
-    """What one bucket takes. docs/buckets.md says where each figure comes from."""
+    """The memory and the cycles that one bucket needs. docs/buckets.md explains each figure."""
 
     flash_bytes: int
     shared_bytes: int
@@ -122,8 +122,8 @@ class Padding:
 
     ``smallest`` has the least shape of each input, and ``values`` what it is padded with. ``masks`` has the
     value that keeps a position, for each input that is a mask. Axes that are ``tied`` have one size.
-    Sizes grow from the smallest in ``steps``. ``derived`` says that all this follows from the model's graph;
-    earlier releases only tried some inputs.
+    Sizes grow from the smallest in ``steps``. ``derived`` is true if all this was derived from the model's
+    graph, and false in a stored manifest whose padding was only tried on some inputs.
     """
 
     unchanged: bool
@@ -217,7 +217,7 @@ class Manifest:
 
     @property
     def saved_bytes(self) -> int:
-        """The weights that are stored once instead of again."""
+        """The bytes that sharing weights between the buckets has saved."""
         return sum(bucket.cost.shared_bytes for bucket in self.buckets)
 
     def to_json(self) -> str:

@@ -33,9 +33,10 @@ class Packing:
 
 
 class BucketLowering:
-    """Most of a lowering's time goes to decomposing, so a dynamic ``model`` is decomposed once for all.
+    """Lowers the buckets of one model.
 
-    A bucket that does not lower whole that way is exported on its own, as a static model would be.
+    Decomposing takes most of the time, so a dynamic ``model`` is decomposed once and then given each bucket's
+    sizes. If that fails, or leaves operators on the CPU, the bucket is exported on its own.
     """
 
     def __init__(self, model: Model, target: Target, packing: Packing, count: int) -> None:
@@ -82,7 +83,7 @@ class BucketLowering:
 
 @contextlib.contextmanager
 def _unless_it_fails() -> Iterator[None]:
-    """If the cause is the model's, the bucket's own export meets it again and reports it."""
+    """Logs an error and goes on. If the model caused it, the bucket's own export will raise it again."""
     try:
         yield
     except (UnsupportedReleaseError, UsageError, MemoryError):

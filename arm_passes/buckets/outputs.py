@@ -1,4 +1,4 @@
-"""The files that go with a written program, and keeping them off the user's own. Imports no torch."""
+"""Names a program's companion files, and keeps outputs from overwriting the user's files. Needs no torch."""
 
 import contextlib
 import os
@@ -82,7 +82,7 @@ def check_outputs(read: Sequence[PathLike], program: PathLike | None, others: Se
 
 
 def _left_by_an_earlier_build(pte: PathLike) -> Iterable[Path]:
-    """A bundle and files for each bucket hold the old program, and would be taken for the new one."""
+    """The bundles and per-bucket files of an earlier build, which could be mistaken for new ones."""
     try:
         singles = [bucket_path(pte, each.method) for each in Manifest.load(manifest_path(pte)).buckets]
     except (OSError, ManifestError):

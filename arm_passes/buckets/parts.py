@@ -18,7 +18,7 @@ from arm_passes.model.shapes import Shapes
 
 @dataclass(frozen=True)
 class Part:
-    """A float model, what it is converted to, and its buckets by name; none if it is lowered as it is."""
+    """One export: the float model, its quantized form, and the buckets that it serves (none if dynamic)."""
 
     original: Model
     converted: Model
@@ -39,7 +39,8 @@ def export_parts(source: Source, specs: Sequence[ShapeSpec] | None) -> tuple[Mod
     except Exception as error:
         if not may_split:
             raise
-        failure = error  # Dim.AUTO does not fail the export; it fixes the size, and the bucket is refused.
+        # Under Dim.AUTO the export succeeds with a fixed size, and it is read_buckets that fails.
+        failure = error
     try:
         whole = stand_in(source)
     except Exception:

@@ -18,7 +18,7 @@ from arm_passes.upstream.torch_private import pytree
 
 
 def stand_in(source: Source) -> Model:
-    """The module's inputs and declared ranges, around an empty graph. Calling it runs the module."""
+    """A ``Model`` with the module's inputs and declared ranges but an empty graph; calls run the module."""
     assert isinstance(source.model, torch.nn.Module)
     empty = torch.nn.Module()
     empty.forward = functools.wraps(source.model.forward)(lambda *args, **kwargs: torch.zeros(()))
@@ -30,7 +30,7 @@ def export_at(source: Source, whole: Model, shapes: Shapes) -> Model:
 
 
 def _observers(prepared: fx.GraphModule, everywhere: bool) -> Iterator[tuple[Any, Any]]:
-    """Each observer that has a counterpart at every size, under a key that is the same there."""
+    """The observers of the inputs and outputs, or all if ``everywhere``, keyed alike in every export."""
     returned = pytree.tree_leaves(prepared.graph.output_node().args)
     for node in prepared.graph.nodes:
         observer = prepared.get_submodule(node.target) if node.op == "call_module" else None
@@ -43,9 +43,9 @@ def _observers(prepared: fx.GraphModule, everywhere: bool) -> Iterator[tuple[Any
 
 @contextmanager
 def calibrated_as_one(graphs: Sequence[fx.GraphModule]) -> Iterator[None]:
-    """What is calibrated meanwhile gives all of the prepared ``graphs`` the same scales.
+    """Gives all the prepared ``graphs`` the same scales, from the calibration that runs in this context.
 
-    Where they differ in their operators, as an unrolled loop's do, that holds for the inputs and outputs.
+    If the graphs differ in their operators, as unrolled loops do, only inputs and outputs share scales.
     """
     is_alike = len({tuple((node.name, node.target) for node in each.graph.nodes) for each in graphs}) == 1
     groups = defaultdict(list)

@@ -35,13 +35,13 @@ def output_nodes(program: ExportedProgram) -> dict[str, fx.Node]:
 
 
 def _readers(node: fx.Node) -> list[fx.Node]:
-    """The nodes that take an input's values; or the one that gives an output's."""
+    """For an input, the nodes that read its values; for an output, the node itself."""
     is_input = node.op == "placeholder"
     return [each for each in node.users if not is_size_node(each)] if is_input else [node]
 
 
 def _quantization(node: fx.Node) -> Quantization | None:
-    """How an input is quantized as it enters, or an output was before it left; None unless in one way."""
+    """The quantization of an input or output; None if it has none, or several different ones."""
     found = filter(is_quantize if node.op == "placeholder" else is_dequantize, _readers(node))
     parameters: set[Any] = {each.args[1:6] for each in found if "per_tensor.default" in operator_name(each)}
     if len(parameters) != 1:
@@ -51,7 +51,7 @@ def _quantization(node: fx.Node) -> Quantization | None:
 
 
 def _integers(name: str, node: fx.Node) -> Quantization | None:
-    """None for a tensor that holds integers already."""
+    """The quantization for ``--integer-io``. None for an integer tensor; raises for a float one with none."""
     quantization = _quantization(node)
     is_whole = quantization and (node.op != "placeholder" or all(map(is_quantize, _readers(node))))
     if not is_whole and node.meta["val"].is_floating_point() and _readers(node):
@@ -60,7 +60,7 @@ def _integers(name: str, node: fx.Node) -> Quantization | None:
 
 
 def ports(nodes: dict[str, fx.Node], integer_io: bool) -> tuple[Port, ...]:
-    """``nodes`` are of a program that still takes and gives float."""
+    """Describes ``nodes``, the inputs or outputs of a program whose interface is still float."""
     found = []
     for name, node in nodes.items():
         quantization = _integers(name, node) if integer_io else _quantization(node)

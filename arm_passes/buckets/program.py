@@ -50,7 +50,7 @@ class BucketedProgram:
 
 
 def outline_of(model: Model, parts: Sequence[Part], target: Target, packing: Packing) -> Manifest:
-    """What a manifest can say before any bucket is lowered."""
+    """The parts of the manifest that are known before any bucket is lowered."""
     sides = set()
     for program in (each.converted.program for each in parts):
         inputs = dict(zip(model.space.dimensions, input_nodes(program), strict=True))

@@ -16,11 +16,11 @@ REQUIREMENTS = (
     "to be of ExecuTorch 1.5 or later",
     "a data loader that maps or borrows the file's memory, such as BufferDataLoader, not FileDataLoader",
 )
-_WORTHWHILE_BYTES = 512  # The key, its entry in the program and the alignment of a segment take about half.
+_WORTHWHILE_BYTES = 512  # Sharing a block costs about 256 bytes for its key and alignment.
 
 
 def share_weights(methods: Sequence[Method], copies: dict[str, ExportedProgram]) -> dict[str, int]:
-    """Rewrites ``copies`` of the lowered methods. Returns the bytes that each finds stored already."""
+    """Shares weights among ``copies`` of the lowered methods. Returns the bytes saved for each method."""
     saved = dict.fromkeys(copies, 0)
     uses = Counter(each.weights for method in methods for each in method.delegates.values())
     stored = set()

@@ -29,7 +29,7 @@ def _shape(value: torch.Tensor, sizes: Any) -> list[int]:
 
 
 def specialized(dynamic: ExportedProgram, shapes: Shapes) -> ExportedProgram:
-    """Each size becomes a number, and each operator is traced again at those."""
+    """A static copy of ``dynamic``: each size becomes an int, and each operator is traced again."""
     tensors = [
         node.meta["val"] for node in user_placeholders(dynamic) if torch.is_tensor(node.meta.get("val"))
     ]

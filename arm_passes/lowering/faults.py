@@ -13,7 +13,7 @@ from arm_passes.symbolic.guards import GuardError
 
 EXPECTED = (Declined, GuardError, NoProducerError)
 
-# Frames that only carry a pass's work out.
+# These modules run on behalf of any pass, so their frames do not tell whose error it is.
 _CARRIERS = ("arm_passes.upstream.retrace", "executorch.backends.arm._passes.arm_pass")
 
 

@@ -1,4 +1,4 @@
-"""What our partitioner leaves in ``node.meta``: the one thing that reaches the backend unchanged."""
+"""What our partitioner stores in ``node.meta``, which is the only data that exir hands on to the backend."""
 
 import operator
 from collections.abc import Callable
@@ -24,17 +24,17 @@ class Lowered(NamedTuple):
 
 
 @dataclass(eq=False)
-class TrialResults:
-    """The partitions that were lowered on trial, by fingerprint, until the backend asks for them."""
+class DryRunResults:
+    """The TOSA from each partition's dry run, by fingerprint, kept until the backend asks for it."""
 
     lowered: dict[Any, Lowered] = field(default_factory=dict)
     settle: Callable[[ExportedProgram, dict[str, Any]], None] | None = None
-    """Lowers them. It is called once, with the program and the tags that exir is about to cut it by."""
+    """Does the dry runs. It is called once, just before exir cuts the program into partitions."""
 
     facts: When = When.ALWAYS
     """What the partitioner knows of the target, for the table of passes."""
 
-    def __deepcopy__(self, memo: Any) -> "TrialResults":
+    def __deepcopy__(self, memo: Any) -> "DryRunResults":
         return self
 
 
@@ -42,7 +42,7 @@ class Mark(NamedTuple):
     """Passes copy ``meta``, so a node made deep in the pipeline still names the operator it came from."""
 
     origin: str
-    results: TrialResults
+    results: DryRunResults
 
 
 def _mark_of(program: ExportedProgram) -> Mark | None:
@@ -77,14 +77,14 @@ def fingerprint(program: ExportedProgram) -> tuple[Any, ...]:
     )
 
 
-def take_trial_result(program: ExportedProgram) -> Lowered | None:
-    """The result of this partition's trial, handed out once."""
+def pop_dry_run_result(program: ExportedProgram) -> Lowered | None:
+    """Removes and returns the result of this partition's dry run, if there is one."""
     mark = _mark_of(program)
     return mark.results.lowered.pop(fingerprint(program), None) if mark else None
 
 
 def settle_marked(program: ExportedProgram, tags: dict[str, Any]) -> bool:
-    """Settles each plan that has marked ``program``, and tells whether there was one."""
+    """Finishes the partitioning of each partitioner that marked ``program``. Returns whether any did."""
     marks = (node.meta.get(MARK) for _, node in named_nodes(program.graph_module))
     waiting = [results for results in dict.fromkeys(mark.results for mark in marks if mark) if results.settle]
     for results in waiting:

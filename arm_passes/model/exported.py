@@ -104,7 +104,7 @@ def evaluating(module: object) -> Iterator[bool]:
     training = [part for part in parts if part.training]
     try:
         for part in training:
-            part.training = False  # Not eval(): an unlifted program refuses it.
+            part.training = False  # An exported program's module raises on eval().
         yield bool(training)
     finally:
         for part in training:

@@ -77,7 +77,10 @@ def _hidden_beside(path: Path) -> Path:
 
 
 def _swap(drafts: Mapping[Path, Path], stale: Sequence[Path]) -> None:
-    """Puts all ``drafts`` in place, or none. Old files go first, so that old and new never stand together."""
+    """Renames all ``drafts`` to their paths, or none.
+
+    The old files are moved away first, so that a reader never finds a mix of old and new files.
+    """
     old = [each for each in (*drafts, *stale) if each.exists()] if len(drafts) + len(stale) > 1 else []
     backups = {path: _hidden_beside(path) for path in old}
     with _signals_deferred():

@@ -24,7 +24,7 @@ State = dict[str, torch.Tensor]
 class Result:
     """What one call gives. ``state`` has the buffers that it updates and ``written`` the inputs, by position.
 
-    ``inner`` has the quantized tensors on the way. A runner that cannot see one of these leaves it None.
+    ``inner`` has the intermediate quantized tensors. A field is None if the runner cannot observe it.
     """
 
     outputs: list[Any]

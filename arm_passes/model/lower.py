@@ -24,7 +24,7 @@ EDGE_CONFIG = EdgeCompileConfig(_check_ir_validity=False)
 
 @dataclass(frozen=True)
 class Method:
-    """A program before and after lowering, and what became of each delegate. A bucket's has ``shapes``."""
+    """A program before and after lowering, with each delegate's TOSA. ``shapes`` is empty if no bucket."""
 
     name: str
     shapes: Shapes

@@ -79,7 +79,7 @@ def output_steps(program: ExportedProgram) -> list[float | None]:
 
 
 def written_steps(program: ExportedProgram) -> dict[Any, float | None]:
-    """The same for what is written to each buffer, by name, and to each input, by position."""
+    """The quantization step of each buffer that is written, by name, and of each such input, by position."""
     signature = program.graph_signature
     keys = {
         **{node.name: at for at, node in enumerate(user_placeholders(program))},

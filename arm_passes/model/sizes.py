@@ -63,7 +63,7 @@ def example_inputs(program: ExportedProgram) -> list[Any]:
 
 
 class SizeSpace:
-    """Make it before lowering: a pass that adds a guard narrows the program's own symbols.
+    """The input sizes that a program declares. Create it before lowering, since a guard can narrow them.
 
     ``dimensions`` maps each tensor input to its shape. A dynamic integer input counts as a shape of rank 1.
     ``ranges`` gives each symbol's least and greatest size, the latter None if unbounded.

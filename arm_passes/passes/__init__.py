@@ -1,4 +1,4 @@
-"""Corrected versions of the six Arm passes that stored sizes raw. Each works on its own."""
+"""The six Arm passes that put raw SymInts into node arguments, corrected. Each also works on its own."""
 
 from arm_passes.passes.corrected.conv import RewriteConvPass
 from arm_passes.passes.corrected.dynamic_padding import InsertDynamicPaddingPass

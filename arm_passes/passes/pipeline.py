@@ -60,7 +60,7 @@ class Stage(enum.Enum):
     PREPARATION = "preparation"  # The quantizer, before Arm's code sees the model.
     ANNOTATION = "annotation"  # Arm's passes before quantization.
     BEFORE_EXIR = "before exir"  # The partitioner, before exir decomposes the program.
-    WITHOUT_HOOK = "without hook"  # What can be done in its place on executorch 1.4, which has no hook there.
+    WITHOUT_HOOK = "without hook"  # Replaces BEFORE_EXIR on executorch 1.4, which has no hook there.
     PRE_DECOMPOSITION = "pre-decomposition"  # Arm's passes at that point.
     PARTITION = "partition"  # The whole edge program, once it is tagged.
     BACKEND = "backend"  # Arm's passes that lower one delegate.
@@ -96,7 +96,7 @@ DYNAMIC, INSTEAD = When.DYNAMIC, "instead"
 _FIRST = "FuseQuantizedActivationPass"  # No stock pass before this one changes an operator.
 
 TABLE: dict[Stage, list[Row]] = {
-    # Every later pass takes a node for a value that never changes.
+    # First, because every later pass assumes that no tensor is changed in place.
     Stage.FUNCTIONAL: [Row(writes.RemoveWritesPass)],
     Stage.PREPARATION: [
         # In place of torchao's fold, and so before any layer is respelled.
@@ -121,7 +121,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(mask_fills.SeparateMaskFillsPass),
     ],
     Stage.ANNOTATION: [
-        # Before Arm's first pass, since they all heed its mark.
+        # Before Arm's first pass, since it marks the operators that Arm's passes must skip.
         Row(unquantizable.KeepUnquantizablePass, "RemoveGraphAssertsPass"),
         Row(constant_folding.ConstantFoldingPass, INSTEAD),
         # An embedding's indices must be int32 by then. Arm's three passes narrow values that do not fit.
@@ -205,11 +205,11 @@ TABLE: dict[Stage, list[Row]] = {
         Row(split.DecomposeDynamicSplitPass, "ConvertSplitToSlicePass", DYNAMIC),
         Row(slice_scatter.DecomposeDynamicSliceScatterPass, "ConvertSplitToSlicePass", DYNAMIC),
         Row(elementary.GuardSquareRootsPass, "DecomposeSqrtPass"),  # Stock's formulas have added theirs.
-        Row(
-            arange.DecomposeDynamicArangePass, "DecomposeDynamicFullPass", DYNAMIC
-        ),  # Before constants are computed.
+        # Before stock computes constants, since it leaves a constant ``arange``.
+        Row(arange.DecomposeDynamicArangePass, "DecomposeDynamicFullPass", DYNAMIC),
         Row(DROP, "FuseConsecutiveRescalesPass"),  # It drops the saturation between two int8 operators.
-        # TOSA operators check dtypes, and a traced int8 value passes for float until the tables are in.
+        # Not earlier: TOSA operators check dtypes, and int8 values are traced as float until
+        # InsertTableOpsPass has run.
         Row(avg_pool.RewriteDynamicAvgPoolPass, "RewriteMaxPool2dPass", DYNAMIC),
         Row(max_pool.RewriteDynamicMaxPoolPass, "RewriteMaxPool2dPass", DYNAMIC),
         # Once while convolutions still have torch's form, and once when each product is a MATMUL.

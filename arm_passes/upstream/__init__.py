@@ -1,1 +1,1 @@
-"""All that depends on ExecuTorch's release or on its private parts."""
+"""What depends on ExecuTorch's release, and all imports from private modules of ExecuTorch and torch."""

@@ -34,8 +34,8 @@ def missing(what: str) -> UnsupportedReleaseError:
     )
 
 
-def take(module: str, name: str) -> Any:
-    """``executorch.<module>.<name>``, or a refusal that names it."""
+def imported(module: str, name: str) -> Any:
+    """Imports ``executorch.<module>.<name>``. Raises ``UnsupportedReleaseError`` if it does not exist."""
     try:
         found: Any = import_module(f"executorch.{module}")
         for part in name.split("."):
@@ -49,25 +49,25 @@ def take(module: str, name: str) -> Any:
 
 def stock_pass(name: str) -> Any:
     """One of Arm's pass classes."""
-    return take("backends.arm._passes", name)
+    return imported("backends.arm._passes", name)
 
 
 ArmPass = stock_pass("ArmPass")
 ArmPassManager = stock_pass("ArmPassManager")
-TosaSpecialDtype = take("backends.arm.tosa.mapping", "TosaSpecialDtype")
-TosaLoweringContext = take("backends.arm.tosa.specification", "TosaLoweringContext")
-TosaValueError = take("backends.arm.tosa.dialect.lib", "TosaValueError")
-current_spec = take("backends.arm.tosa.specification", "get_context_spec")
+TosaSpecialDtype = imported("backends.arm.tosa.mapping", "TosaSpecialDtype")
+TosaLoweringContext = imported("backends.arm.tosa.specification", "TosaLoweringContext")
+TosaValueError = imported("backends.arm.tosa.dialect.lib", "TosaValueError")
+current_spec = imported("backends.arm.tosa.specification", "get_context_spec")
 
 TAG = "delegation_tag"  # The key in ``node.meta`` by which exir knows a node's partition.
-TABLE_OPERATORS = tuple(take("backends.arm._passes.insert_table_ops", "TableOps").included_ops())
-DISALLOW_TFA = take("backends.arm.constants", "DISALLOW_TFA_META_KEY")
-ANNOTATION_INFO = take("backends.arm.common.annotation_meta", "ArmAnnotationInfo.CUSTOM_META_KEY")
+TABLE_OPERATORS = tuple(imported("backends.arm._passes.insert_table_ops", "TableOps").included_ops())
+DISALLOW_TFA = imported("backends.arm.constants", "DISALLOW_TFA_META_KEY")
+ANNOTATION_INFO = imported("backends.arm.common.annotation_meta", "ArmAnnotationInfo.CUSTOM_META_KEY")
 SPECIAL_DTYPE = TosaSpecialDtype.meta_key()
-QUANTIZE_OPS = take("backends.arm.constants", "Q_OPS")
-DEQUANTIZE_OPS = take("backends.arm.constants", "DQ_OPS")
+QUANTIZE_OPS = imported("backends.arm.constants", "Q_OPS")
+DEQUANTIZE_OPS = imported("backends.arm.constants", "DQ_OPS")
 
-_ops = take("exir.dialects._ops", "ops")
+_ops = imported("exir.dialects._ops", "ops")
 edge = _ops.edge.aten
 tosa = _ops.backend.tosa
 CAST = _ops.edge.dim_order_ops._to_dim_order_copy.default
@@ -88,9 +88,9 @@ class SaturatingConv(stock_pass("RewriteConvPass")):  # type: ignore[misc]
 
 
 class ExactLayoutCasts(stock_pass("InsertDataLayoutCastsPass")):  # type: ignore[misc]
-    """Arm's pass moves int16 values as fp16, which has 11 bits for them."""
+    """Moves int16 values as float32. Arm's pass uses fp16, which holds only 11 of their bits."""
 
-    _int_to_fp_map: Any = take("backends.arm._passes", "InsertDataLayoutCastsPass._int_to_fp_map") | {
+    _int_to_fp_map: Any = imported("backends.arm._passes", "InsertDataLayoutCastsPass._int_to_fp_map") | {
         torch.int16: torch.float32
     }
 

@@ -20,7 +20,7 @@ def _files_in_use(cls: type) -> Iterator[str]:
 def drop_dead_entries(shape_env: ShapeEnv | None) -> None:
     """exir keeps each node that it has compared, and torch each shape environment and all generated code."""
     if shape_env and shape_env.tracked_fakes:
-        # Only export reads these. Their sizes lead back here through C++, where no cycle is collected.
+        # Only export reads these. They form a reference cycle through C++, which Python cannot collect.
         shape_env.tracked_fakes.clear()
     for function in (is_same_node, *vars(ShapeEnv).values()):
         if hasattr(function, "cache_info") and function.cache_info().maxsize is None:

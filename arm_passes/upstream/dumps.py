@@ -25,7 +25,7 @@ def collecting_dumps(compile_spec: Any) -> Iterator[tuple[Any, dict[str, bytes]]
 
 
 def write_dumps(files: dict[str, bytes], compile_spec: Any, partition: ExportedProgram) -> None:
-    """Arm puts a partition's tag in the names, and it may have had another on trial."""
+    """Writes the files of a dry run. Their names hold the partition's tag, which may have changed since."""
     tags = (node.meta.get("delegation_tag") for node in partition.graph.nodes if node.op == "call_function")
     tag = Counter(filter(None, tags)).most_common(1)[0][0] if files else ""
     for name, data in files.items():

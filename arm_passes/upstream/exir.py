@@ -13,13 +13,13 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from arm_passes.symbolic.ranges import example_value, shape_env_of
-from arm_passes.upstream.arm import RELEASE, take
+from arm_passes.upstream.arm import RELEASE, imported
 
 _CHANNELS_LAST = ((0, 2, 3, 1), (0, 1, 3, 4, 2), (0, 2, 3, 4, 1))
 _BACKEND_API = "exir.backend.backend_api"
-_create_partitions = take(_BACKEND_API, "_create_partitions")
-_duplicate_constants = take(_BACKEND_API, "_maybe_duplicate_constant_nodes")
-_updated_signature = take("backends.arm._passes", "arm_pass_manager._get_updated_graph_signature")
+_create_partitions = imported(_BACKEND_API, "_create_partitions")
+_duplicate_constants = imported(_BACKEND_API, "_maybe_duplicate_constant_nodes")
+_updated_signature = imported("backends.arm._passes", "arm_pass_manager._get_updated_graph_signature")
 
 
 def copy_sharing_weights(program: ExportedProgram) -> ExportedProgram:
@@ -50,7 +50,7 @@ def duplicate_constants(program: ExportedProgram, tags: dict[str, Any]) -> None:
 
 
 def extract_partitions(program: ExportedProgram, tags: dict[str, Any]) -> Iterator[ExportedProgram]:
-    """Cuts a tagged program up as exir does, which spoils it, and yields each partition's program."""
+    """Cuts a tagged program up as exir does, and yields each partition. ``program`` is unusable after."""
     if shape_env := shape_env_of(program.graph_module):
         # torch 2.13 leaves these behind after exir's own retraces, and then refuses the next one.
         shape_env.pending_fresh_unbacked_symbols.clear()
@@ -76,7 +76,7 @@ def memory_order(example: torch.Tensor) -> tuple[int, ...]:
 
 
 def drop_unused_constants(program: ExportedProgram) -> None:
-    """Arm's serializer writes each constant input, whether or not it is read."""
+    """Removes the constants that no node reads, because Arm's serializer would store them all the same."""
     program.graph.eliminate_dead_code()
     specs = program.graph_signature.input_specs
     for node, spec in list(zip(program.graph.find_nodes(op="placeholder"), specs, strict=True)):
@@ -97,7 +97,7 @@ def keep_initial_state(program: ExportedProgram) -> None:
 
 def to_edge_for(partitioner: Any, program: ExportedProgram, config: Any) -> ExportedProgram:
     """The first half of ``to_edge_transform_and_lower``: what it would go on to partition."""
-    decompose = take("exir.program._program", "_gen_edge_manager_for_partitioners")
+    decompose = imported("exir.program._program", "_gen_edge_manager_for_partitioners")
     return decompose(
         {"forward": [partitioner]}, {"forward": program}, copy.copy(config), None
     ).exported_program()

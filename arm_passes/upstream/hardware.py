@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from arm_passes.upstream.arm import RELEASE, missing, take
+from arm_passes.upstream.arm import RELEASE, imported, missing
 
 CAN_SHARE_WEIGHTS = RELEASE >= (1, 5)
 """Whether the Ethos-U runtime can look a block of vela's output up in the program's named data."""
@@ -46,7 +46,7 @@ def family_of(compile_spec: Any) -> str | None:
     """The prefix of the class names that go with ``compile_spec``; None if it is no Arm compile spec."""
     classes = {"EthosU": "EthosUCompileSpec", "Vgf": "VgfCompileSpec", "TOSA": "TosaCompileSpec"}
     for family, name in classes.items():
-        if isinstance(compile_spec, take(f"backends.arm.{family.lower()}.compile_spec", name)):
+        if isinstance(compile_spec, imported(f"backends.arm.{family.lower()}.compile_spec", name)):
             return family
     return None
 
@@ -73,7 +73,7 @@ def vela_choices(compile_spec: Any, kind: str) -> list[str] | None:
     sections = (each.partition(".") for each in parser.sections())
     family = compile_spec.target.split("-")[1].upper()
     found = [each for prefix, _, each in sections if prefix.lower() == kind]
-    if name == "Arm/vela.ini":  # The U55 has one port that it can write through, so no dedicated SRAM.
+    if name == "Arm/vela.ini":  # The U55 can write through only one port, so it has no dedicated SRAM.
         found = [each for each in found if family in each or not each.startswith("Ethos")]
         found = [each for each in found if family != "U55" or not each.startswith("Dedicated")]
     return found
@@ -122,7 +122,7 @@ def _run_converter(stock: Callable[..., Any], tosa: bytes, *rest: Any) -> tuple[
 def _wrap_compiler(family: str) -> None:
     """Both backends discard the TOSA that they compile, and Ethos-U's discards vela's estimates too."""
     module, name = f"backends.arm.{family.lower()}.backend", f"{family}Backend"
-    stock = take(module, f"{name}._compile_tosa_flatbuffer")
+    stock = imported(module, f"{name}._compile_tosa_flatbuffer")
     run: Callable[..., tuple[Any, Compilation]] = _run_vela if family == "EthosU" else _run_converter
 
     @functools.wraps(stock)
@@ -133,7 +133,7 @@ def _wrap_compiler(family: str) -> None:
         compilations[bytes(getattr(result, "processed_bytes", result))] = compilation  # Bytes before 1.5.
         return result
 
-    take(module, name)._compile_tosa_flatbuffer = staticmethod(compile_tosa)
+    imported(module, name)._compile_tosa_flatbuffer = staticmethod(compile_tosa)
 
 
 @contextlib.contextmanager
@@ -175,7 +175,7 @@ def move_weights_to_named_data(delegate: Any) -> None:
     ``VelaExternalBlockPlacements`` gives the same bytes, but must be chosen before vela has run, and puts
     the weights in a second file. The runtime looks a key up in the program's own named data as well.
     """
-    store, parts = take("exir._serialize._named_data_store", "NamedDataStore")(), []
+    store, parts = imported("exir._serialize._named_data_store", "NamedDataStore")(), []
     for name, payload, encoding in _blocks(bytes(delegate.processed_bytes)):
         if name == _WEIGHTS:
             key = hashlib.sha256(_PLACEMENT + b"\0" + payload).hexdigest()

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from arm_passes.upstream.arm import DISALLOW_TFA, ArmPassManager, stock_pass, take
+from arm_passes.upstream.arm import DISALLOW_TFA, ArmPassManager, imported, stock_pass
 from arm_passes.upstream.repairing import repair_before
 from arm_passes.upstream.seams import leave_folds_to
 
-_Partitioner: Any = take("backends.arm.tosa.partitioner", "TOSAPartitioner")
-_Quantizer: Any = take("backends.arm.quantizer", "TOSAQuantizer")
+_Partitioner: Any = imported("backends.arm.tosa.partitioner", "TOSAPartitioner")
+_Quantizer: Any = imported("backends.arm.quantizer", "TOSAQuantizer")
 _RewriteConv: Any = stock_pass("RewriteConvPass")
 for _hook in ("_tag_module", "_create_operator_support"):
-    take("backends.arm.tosa.partitioner", f"TOSAPartitioner.{_hook}")
+    imported("backends.arm.tosa.partitioner", f"TOSAPartitioner.{_hook}")
 
 is_fuseable_input = stock_pass("FuseQuantizedActivationPass._is_fuseable_input")
 
@@ -86,7 +86,7 @@ class HookedQuantizer(_Quantizer):
         return super(HookedQuantizer, worker)._quantize_with_submodules(*args, **kwargs)
 
 
-# Some of Arm's setters return the quantizer inside, which has none of our corrections.
+# Some of Arm's setters return an inner quantizer, which lacks our corrections. Ours return ``self``.
 for _name in dir(_Quantizer):
     if _name.startswith(("set_", "add_", "clear_")):
         setattr(HookedQuantizer, _name, _chainable(getattr(_Quantizer, _name)))
@@ -102,7 +102,7 @@ class HookedRewriteConv(_RewriteConv):
 
 
 class UnorderedPass(stock_pass("ArmPass")):  # type: ignore[misc]
-    """A pass that asks for no later pass, unless it is mixed into a stock pass that does."""
+    """An ``ArmPass`` that requires no pass to run after it, except those that its stock base requires."""
 
     _passes_required_after: Any = frozenset()
 

@@ -45,7 +45,8 @@ def _feeds_such_a_relu(node: Node) -> bool:
     )
 
 
-# By profile: an operator, the first release that lowers it, and a test for the uses that this is true of.
+# For each operator: the first release that lowers it and, if that is true of only some calls, a test for
+# those.
 _Table = dict[Any, tuple[tuple[int, int], Callable[[Node], bool] | None]]
 _EITHER: _Table = {
     aten.eq.Tensor: ((1, 6), _on_booleans),

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from arm_passes.upstream.arm import take
+from arm_passes.upstream.arm import imported
 from arm_passes.upstream.flatbuffer import read_blocks
 from arm_passes.upstream.tools import register_quantized_operators
 
-_deserialize = take("exir._serialize._program", "deserialize_pte_binary")
-_torch_dtype = take("exir.tensor", "get_scalar_type")
+_deserialize = imported("exir._serialize._program", "deserialize_pte_binary")
+_torch_dtype = imported("exir.tensor", "get_scalar_type")
 
 
 def serialize(methods: dict[str, ExportedProgram], share_state: bool = False) -> Any:
@@ -30,15 +30,15 @@ def serialize(methods: dict[str, ExportedProgram], share_state: bool = False) ->
         for n, name in s.inputs_to_buffers.items()
         if name in s.buffers_to_mutate.values()
     ]
-    config = take("exir", "ExecutorchBackendConfig")()
+    config = imported("exir", "ExecutorchBackendConfig")()
     if state:
-        config.passes = [take("exir.passes.init_mutable_pass", "InitializedMutableBufferPass")(state)]
+        config.passes = [imported("exir.passes.init_mutable_pass", "InitializedMutableBufferPass")(state)]
         config.emit_mutable_buffer_names = True
-        config.memory_planning_pass = take("exir.passes", "MemoryPlanningPass")(
+        config.memory_planning_pass = imported("exir.passes", "MemoryPlanningPass")(
             share_mutable_buffers=share_state
         )
-    manager = take("exir", "EdgeProgramManager")(
-        methods, compile_config=take("exir", "EdgeCompileConfig")(_check_ir_validity=False)
+    manager = imported("exir", "EdgeProgramManager")(
+        methods, compile_config=imported("exir", "EdgeCompileConfig")(_check_ir_validity=False)
     )
     with torch.no_grad():  # Otherwise exir refuses to write a buffer that depends on a weight.
         return manager.to_executorch(config)
@@ -116,12 +116,12 @@ def read_methods(pte: bytes) -> dict[str, StoredMethod]:
 def bundled(pte: bytes, cases: dict[str, list[tuple[list[Any], list[Any]]]]) -> bytes:
     """A ``.bpte``: the program, with inputs and their expected outputs for each method."""
     suite, case = (
-        take("devtools.bundled_program.config", name) for name in ("MethodTestSuite", "MethodTestCase")
+        imported("devtools.bundled_program.config", name) for name in ("MethodTestSuite", "MethodTestCase")
     )
     suites = [suite(name, [case(*each) for each in pairs]) for name, pairs in cases.items()]
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "program.pte")).write_bytes(pte)
-        program = take("devtools", "BundledProgram")(None, suites, str(path))
-        return take("devtools.bundled_program.serialize", "serialize_from_bundled_program_to_flatbuffer")(
+        program = imported("devtools", "BundledProgram")(None, suites, str(path))
+        return imported("devtools.bundled_program.serialize", "serialize_from_bundled_program_to_flatbuffer")(
             program
         )

@@ -5,15 +5,18 @@ from functools import cache, wraps
 from typing import Any
 
 from arm_passes.symbolic.user_passes import Repairs
-from arm_passes.upstream.arm import take
+from arm_passes.upstream.arm import imported
 
 
 @cache
 def repair_before(partitioner_class: type[Any]) -> None:
     """From now on, raw SymInts are repaired in each method that such a partitioner is to lower."""
-    module, manager_class = take("exir.program", "_program"), take("exir", "EdgeProgramManager")
-    stock_to_edge = take("exir.program._program", "_gen_edge_manager_for_partitioners")
-    stock_transform, stock_to_backend = manager_class.transform, take("exir.program._program", "to_backend")
+    module, manager_class = imported("exir.program", "_program"), imported("exir", "EdgeProgramManager")
+    stock_to_edge = imported("exir.program._program", "_gen_edge_manager_for_partitioners")
+    stock_transform, stock_to_backend = (
+        manager_class.transform,
+        imported("exir.program._program", "to_backend"),
+    )
 
     def is_ours(*partitioners: Any) -> bool:
         return any(isinstance(each, partitioner_class) for each in partitioners)

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from torchao.quantization.pt2e import quantize_pt2e
 
-from arm_passes.upstream.arm import missing, take
+from arm_passes.upstream.arm import imported, missing
 from arm_passes.upstream.exir import duplicate_constants
 
 _lock = threading.Lock()
@@ -47,18 +47,18 @@ def install(callbacks: Callbacks) -> None:
     with _lock:
         if _installed:
             return
-        manager_module = take("backends.arm._passes", "arm_pass_manager")
-        visitor_module = take("backends.arm.operators", "node_visitor")
-        backend = take("backends.arm.tosa.backend", "TOSABackend")
-        stock_transform = take("backends.arm._passes", "ArmPassManager._transform")
-        stock_manager = take("backends.arm._passes", "arm_pass_manager.GraphModulePassManager")
-        stock_preprocess = take("backends.arm.tosa.backend", "TOSABackend._preprocess")
-        stock_report = take("backends.arm.tosa.backend", "debug_fail")
-        stock_visitors = take("backends.arm.operators", "node_visitor.get_node_visitors")
-        transposed = take("backends.arm.operators.op_tosa_transpose_conv2d", "TransposeConv2dVisitor")
-        backend_api = take("exir.backend", "backend_api")
+        manager_module = imported("backends.arm._passes", "arm_pass_manager")
+        visitor_module = imported("backends.arm.operators", "node_visitor")
+        backend = imported("backends.arm.tosa.backend", "TOSABackend")
+        stock_transform = imported("backends.arm._passes", "ArmPassManager._transform")
+        stock_manager = imported("backends.arm._passes", "arm_pass_manager.GraphModulePassManager")
+        stock_preprocess = imported("backends.arm.tosa.backend", "TOSABackend._preprocess")
+        stock_report = imported("backends.arm.tosa.backend", "debug_fail")
+        stock_visitors = imported("backends.arm.operators", "node_visitor.get_node_visitors")
+        transposed = imported("backends.arm.operators.op_tosa_transpose_conv2d", "TransposeConv2dVisitor")
+        backend_api = imported("exir.backend", "backend_api")
         cutters = {
-            name: take("exir.backend.backend_api", name)
+            name: imported("exir.backend.backend_api", name)
             for name in ("_create_partitions", "_partition_and_lower")
         }
 
@@ -101,7 +101,7 @@ def install(callbacks: Callbacks) -> None:
             vars(sys.exception()).setdefault("node", node)
             stock_report(node, *args)
 
-        take("backends.arm.tosa", "backend").debug_fail = debug_fail
+        imported("backends.arm.tosa", "backend").debug_fail = debug_fail
         manager_module.ArmPassManager._transform = transform
         manager_module.GraphModulePassManager = graph_module_manager
         backend._preprocess = staticmethod(preprocess)
@@ -120,7 +120,8 @@ def _members(quantizer: Any) -> list[Any]:
 def leave_folds_to(quantizer_class: type[Any]) -> None:
     """Has ``prepare_pt2e`` set ``folds_are_due`` on such a quantizer, instead of folding batch norms.
 
-    It folds before it first calls the quantizer, so only its frame tells which quantizer it was given.
+    ``prepare_pt2e`` folds before it first calls the quantizer, so the wrapper reads the quantizer from the
+    caller's local variable ``quantizer``. tests/upstream/test_frames.py fails if that is renamed.
     """
 
     def unless_ours(fold: Callable[[Any], None]) -> Callable[[Any], None]:

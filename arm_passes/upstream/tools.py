@@ -48,7 +48,7 @@ def load_program(file: IO[bytes]) -> ExportedProgram:
 
 @contextlib.contextmanager
 def scoped_pass_insertions() -> Iterator[Callable[[], bool]]:
-    """Undo registrations in Arm's process-wide table of inserted passes. Yields: were there any?"""
+    """Restores Arm's global table of inserted passes on exit. Yields a test for whether it has changed."""
     table = import_module(f"{_ARM}._passes.arm_pass_manager")._registered_pass_insertions
 
     def copy() -> dict[type, Any]:
@@ -68,7 +68,7 @@ def scoped_pass_insertions() -> Iterator[Callable[[], bool]]:
 
 
 def rejection_reasons(partitioner: Any) -> dict[fx.Node, str]:
-    """Fills, as a stock ``partitioner`` runs, with why it left each node out. Stock only logs that."""
+    """A dict that receives a stock ``partitioner``'s reason for each rejected node, once it has run."""
     reasons: dict[fx.Node, str] = {}
     tag_module = partitioner._tag_module
 

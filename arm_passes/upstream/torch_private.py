@@ -84,5 +84,5 @@ def late_guard_count(shape_env: Any) -> int:
 
 
 def was_written(tensor: torch.Tensor) -> bool:
-    """Whether an operator has written to ``tensor`` since it was made, if only the values that it had."""
+    """Whether an operator has written to ``tensor`` since it was made, even if its values are unchanged."""
     return tensor._version > 0

@@ -93,7 +93,7 @@ def verify(
                 kept = stack.enter_context(open_source(passes_from)).recipe if passes_from else kept
                 path, is_named = path / PROGRAM, kept.compile_spec is None
             check_file(path)
-            if is_named:  # Before a model file takes its time.
+            if is_named:  # Refuse a bad target now, since loading a model file can be slow.
                 Target.named(
                     settings.target, memory_mode=settings.memory_mode, system_config=settings.system_config
                 )
@@ -113,7 +113,7 @@ def verify(
             )
         target = target_for(source.recipe, settings, is_named or bool(given))
 
-        # A least SQNR that a reproducer recorded may have no float model left to apply to.
+        # Check only a --min-sqnr that the user gave now. A reproducer may store one but hold no float model.
         asked = dataclasses.replace(settings, min_sqnr=options.get("min_sqnr"))
         check_quantizing(source, target, asked, needs_data=settings.output is not None and samples is None)
 

@@ -15,10 +15,10 @@ from torch import fx
 from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name, short_name
 from arm_passes.verification.stepwise import Stray, computes, layouts
 
-_OWN_ROUNDING = 2.5  # steps of eight bits
-_LEAST_POINTS, _LEAST_SPREAD = 8, 16  # elements that are not clipped, and the steps that they span
+_OWN_ROUNDING = 2.5  # The error that one operator may have, in int8 steps.
+_LEAST_POINTS, _LEAST_SPREAD = 8, 16  # A fit needs so many unclipped elements, which span so many steps.
 _PROBES, _TRIED = 1024, 8
-_ALIKE = 0.9  # the correlation above which a tensor is taken to be meant as the same one
+_ALIKE = 0.9  # Tensors with a higher correlation are taken to be the same activation.
 
 
 def _fit(exact: torch.Tensor, integers: torch.Tensor) -> tuple[int, float, torch.Tensor] | None:

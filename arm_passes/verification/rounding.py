@@ -17,7 +17,7 @@ from arm_passes.upstream.torch_private import pytree
 
 _FLOAT32, _HALF = 16, 0.5  # in units of the type's epsilon
 _MARGIN = 8
-# Each of these takes a difference from 1 on the way, so a result near 0 is as coarse as one near 1.
+# Each of these adds or subtracts 1 internally, so a result near 0 has the absolute error of one near 1.
 _THROUGH_ONE = {"acos", "acosh", "asin", "asinh", "atanh", "celu", "elu", "erfc", "expm1", "gelu", "log1p"}
 _THROUGH_ONE |= {"log_sigmoid", "log_softmax", "logit", "mish", "selu", "sinh", "softplus"}
 _SUMS = ("conv", "linear", "matmul", "mm", "sum", "mean", "dot")
@@ -51,7 +51,7 @@ def _shaking(seed: int, sign: int) -> Hook:
 
 
 def rounding_slack(run: Callable[[Hook], Sequence[Any]], expected: Sequence[Any]) -> list[Any]:
-    """For each of the ``expected`` values, which ``run`` computes under a hook: what to allow besides."""
+    """The extra tolerance for each of the ``expected`` values. ``run`` computes them again, given a hook."""
     runs = [run(_shaking(seed, sign)) for seed in range(2) for sign in (1, -1)]
     slack: list[Any] = []
     for due, *shaken in zip(expected, *runs, strict=True):

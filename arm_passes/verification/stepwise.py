@@ -49,7 +49,7 @@ class _Candidate:
 
 @dataclass(frozen=True)
 class Stray:
-    """An operator whose inputs are the TOSA's, and whose result is not."""
+    """An operator whose result differs from the TOSA's although it was given the TOSA's own inputs."""
 
     node: fx.Node
     problem: str
@@ -70,7 +70,11 @@ class InStep:
 
     @property
     def stray(self) -> Stray | None:
-        """A tensor may be absent because it was fused away. Then no unexplained one is in its place."""
+        """The first operator whose result has no counterpart in the TOSA, or is biased.
+
+        A missing counterpart is no fault if the operator was fused away. That is assumed if every tensor of
+        that size in the TOSA is the counterpart of something else.
+        """
         for node, expected in self._absent:
             alike = self._candidates[expected.dtype, expected.numel()]
             known = [each.profile for each in alike if each.is_claimed]
@@ -92,7 +96,7 @@ class InStep:
                         found.append((int(distance.sum()), layout, each))
                     if found and not found[-1][0]:
                         break
-        # The TOSA may hold it in an order that is no transpose of ours. Rounding keeps the ranks.
+        # If the TOSA's layout is no transpose of ours, match the elements by their sorted order.
         for each in () if found else near:
             ranked = torch.empty(expected.numel(), dtype=expected.dtype)
             ranked[exact.flatten().argsort()] = each.values.flatten().sort().values

@@ -22,7 +22,7 @@ from arm_passes.model.sizes import SizeSpace, expression
 from arm_passes.symbolic.ranges import affine
 
 _SPREAD = 8
-_MOST_MASKS = 3  # Each further one multiplies the readings to try.
+_MOST_MASKS = 3  # Each mask multiplies the number of interpretations to try.
 
 
 def check_padding(model: Model, parts: Sequence[Part]) -> Padding | None:
@@ -76,7 +76,7 @@ def _tied_axes(model: Model) -> tuple[tuple[tuple[str, int], ...], ...]:
 
 
 def _sizes_below(space: SizeSpace, buckets: Sequence[Shapes]) -> dict[Any, Size]:
-    """Each symbol's values up to the largest bucket's, from above the last one that export ruled out."""
+    """The values of each symbol to check: from the largest bucket down, for as long as export allows."""
     solved = [space.solve(each) for each in buckets]
     symbols = {}
     for axis, (symbol, least) in enumerate(space.smallest.items()):
@@ -98,7 +98,7 @@ def _sizes_below(space: SizeSpace, buckets: Sequence[Shapes]) -> dict[Any, Size]
 
 
 def _mask_readings(model: Model) -> dict[str, list[tuple[float, float]]]:
-    """For each input that may be a mask: the values that may keep a position, each with one that drops it."""
+    """For each input that may be a mask, its possible meanings as (value that keeps, value that drops)."""
     found: dict[str, list[tuple[float, float]]] = {}
     for name in model.space.dynamic_inputs:
         example = model.example[model.space.names.index(name)]
@@ -136,7 +136,8 @@ def _padding_values(model: Model, graph: Graph) -> tuple[dict[str, float], dict[
             if not _refusal(graph, {**values, name: keep}, others):
                 values[name], masks = keep, others
         return values, masks
-    raise max(refusals, key=lambda each: each[0])[1]  # The reading that got furthest is the one meant.
+    # Report the reading of the masks that got furthest through the graph.
+    raise max(refusals, key=lambda each: each[0])[1]
 
 
 def _crops(graph: Graph, shapes: dict[str, tuple[Size, ...]]) -> tuple[Crop, ...]:

@@ -78,7 +78,7 @@ def _reduced(call: Call) -> Source:
 
 
 def _unmasked(call: Call, source: Source) -> Source:
-    """Bounds that at least one position of each row meets, if the rows run along a padded axis."""
+    """For a reduction along a padded axis, the operand as it is where no mask hides a position."""
     return replace(source, value=call.unmasked) if source.consumed else source
 
 

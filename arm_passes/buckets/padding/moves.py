@@ -30,7 +30,7 @@ _FROM_THE_END = "it counts positions from the end of a padded axis"
     "full full_like scalar_tensor arange empty empty_permuted empty_strided", sizes=("size", "stride", "end")
 )
 def _made(call: Call) -> Value:
-    """The caller computes these, and reads their bounds from the result."""
+    """Operators that create a tensor. The walk evaluates them and takes the bounds from the values."""
     if call.name != "full_like":
         return filled(call.shape, FINITE, call.dtype)
     bounds = range_of(torch.tensor(call.named["fill_value"]).to(call.dtype))
@@ -64,7 +64,7 @@ def _common_factor(size: Size) -> int:
 
 @rule("view view_copy _unsafe_view squeeze squeeze_copy unsqueeze unsqueeze_copy", sizes=("size",))
 def _view(call: Call) -> Value:
-    """Deals the factors of the input, in order, to the axes of the result."""
+    """Distributes the factors of the input's axes, in order, over the axes of the result."""
     x = call.input
     if x.dtype != call.dtype:
         raise Leak("it reads the bytes of a padded tensor as another type")
@@ -91,7 +91,7 @@ def _view(call: Call) -> Value:
                 places[factor] = (axis, len(taken))
             elif part < size:
                 pending.insert(0, (size // part, None))
-            # Fixed factors within a dynamic one leave its kept positions first.
+            # A fixed inner factor is merged with the one before it: kept positions still come first.
             taken.append(taken.pop() * part if taken and not factor else part)
         layout.append(tuple(taken or [1]))
     spoiled = {}
@@ -105,7 +105,7 @@ def _view(call: Call) -> Value:
 
 
 def without_spoiled(x: Value, axes: list[int]) -> Value:
-    """For a rule that itself works out what is spoiled along ``axes``."""
+    """``x`` with no spoiled positions on ``axes``, for a rule that tracks those positions itself."""
     return replace(x, spoiled={axis: each for axis, each in x.spoiled.items() if axis not in axes})
 
 

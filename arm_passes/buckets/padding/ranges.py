@@ -34,7 +34,7 @@ class Range(NamedTuple):
 
 ZERO, FINITE, ANYTHING = Range(0, 0), Range(-HUGE, HUGE), Range(-math.inf, math.inf, True)
 
-# With its other operands held, each of these is monotonic in an operand on either side of zero.
+# Each of these is monotonic in each operand, for negative and for positive values separately.
 _MONOTONIC = frozenset(
     """abs add sub rsub mul div neg reciprocal pow sqrt rsqrt exp expm1 log log1p log2 log10 relu hardtanh
     clamp clamp_min clamp_max minimum maximum sigmoid tanh erf atan floor ceil round trunc sign leaky_relu elu

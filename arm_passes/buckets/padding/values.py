@@ -28,7 +28,7 @@ KEPT: Region = frozenset()
 
 @dataclass(frozen=True)
 class Spoiled:
-    """Up to ``count`` of the last kept positions differ between the runs: a leak, unless they are cut off."""
+    """Up to ``count`` of the last kept positions differ between the runs, which is safe only if cut off."""
 
     count: int
     reason: str
@@ -96,12 +96,15 @@ class Source:
         return factors_of(self.value.layout, (a for a in range(self.value.rank) if a not in self.axes))
 
     def at(self, region: Region, padded: Region = KEPT) -> Range:
-        """Bounds on what feeds the result's ``region``. Of the consumed factors, ``padded`` are padded."""
+        """Bounds on the elements that feed ``region`` of the result.
+
+        ``padded`` names those of the consumed factors on which the elements are padded.
+        """
         own = (each for each in factors_of(self.value.layout, self.axes) if self._place(each) in region)
         return self.value.ranges[padded.union(own)]
 
     def tails(self, region: Region) -> list[Range]:
-        """The same for each way in which a consumed position can be padded."""
+        """The bounds of ``at``, for each non-empty set of consumed factors that can be padded."""
         return [self.at(region, each) for each in regions_of(self.consumed) if each]
 
     def whole(self, region: Region) -> Range:

@@ -38,7 +38,7 @@ from arm_passes.symbolic.ranges import affine, shape_env_of
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.torch_private import pytree, schema_of
 
-# Their decompositions compute indices from sizes, or hide what their rules know.
+# Not decomposed: their parts would compute indices from sizes, or give looser bounds than their own rules.
 _KEPT_WHOLE = ("reflection_pad", "replication_pad", "upsample_nearest", "unfold.", "_safe_softmax")
 _UNTAGGED_POINTWISE = {"hardtanh", "gelu", "elu", "leaky_relu"}
 
@@ -230,7 +230,7 @@ class Graph:
 
 
 def _settled(value: Value, dtype: torch.dtype, operands: list[Value]) -> Value:
-    """The model is taken to make no NaN and no infinity of its own from finite, kept values."""
+    """Tightens the bounds on kept positions, assuming that finite inputs give no NaN or infinity there."""
     ranges = {region: within(each, dtype) for region, each in value.ranges.items()}
     low, high, _ = ranges[KEPT]
     if low != high and all(each.ranges[KEPT].is_finite for each in operands):

@@ -10,7 +10,7 @@ from arm_passes.buckets.padding.ranges import ZERO, Range, hull, unknown
 from arm_passes.buckets.padding.sizes import Leak, Size, same, varies
 from arm_passes.buckets.padding.values import KEPT, Call, Source, Value, rule
 
-# Given a spatial axis and a count: how many results are computed from that many first positions alone.
+# Given a spatial axis and a count n, returns how many outputs depend on the first n inputs only.
 Covered = Callable[[int, Size], Size]
 
 

@@ -1,1 +1,1 @@
-"""Decides what is delegated, and proves it by lowering on trial."""
+"""Decides what is delegated, and checks that by lowering each partition in a dry run."""

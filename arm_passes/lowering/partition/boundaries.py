@@ -36,7 +36,8 @@ class _Partition:
             for size in filter(_is_number, node.all_input_nodes):
                 value = size.meta["val"]
                 replace_input(node, size, self._emit(self._recipe(value, node), node))
-            # A pass may need any size of any tensor. A size node, though unused, brings its carrier in.
+            # A pass may need any size of any tensor. If the partition's inputs do not determine one, an
+            # unused size node forces a tensor with that size to become an input.
             for result in pytree.tree_leaves(node.meta.get("val")):
                 for size in getattr(result, "shape", ()):
                     if is_dynamic(size) and not self.solver.solvable(size.node.expr):

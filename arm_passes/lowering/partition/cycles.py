@@ -37,10 +37,11 @@ def _has_cycle(graph: Graph) -> bool:
 
 
 def split_cycles(graph: Graph, tags: set[str]) -> set[str]:
-    """Gives the operators of each stage of a partition a tag of their own, and returns the tags in use."""
+    """Splits partitions until none depends on its own results, and returns the tags that are then in use."""
     if not _has_cycle(graph):
         return tags
-    # How often the longest way to the output leaves a partition. So each operator runs as late as it can.
+    # For each node, the most partition exits on any path to the output. Operators with the same count can
+    # share a partition, and each then runs as late as it can.
     exits: dict[Node, int] = {}
     for node in reversed(graph.nodes):
         tag = node.meta.get(TAG)

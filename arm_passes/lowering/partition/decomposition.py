@@ -24,7 +24,7 @@ def _float_instance(target: Any) -> Node:
 
 
 _FLOAT_TENSOR = FakeTensorMode().from_tensor(torch.empty(2))
-# Whether Arm keeps a roll depends on its arguments. Only the other two decompose into one.
+# Whether Arm keeps a roll whole depends on its arguments. The two FFT shifts decompose into a roll.
 ROLLS = (aten.roll.default, aten.fft_fftshift.default, aten.fft_ifftshift.default)
 
 
@@ -41,7 +41,7 @@ def uniformly_kept(
             program.graph_module, "lowered_module_0"
         )
         is_unusual = getattr(node.meta.get("val"), "dtype", None) == torch.float64 or node.target in ROLLS
-        if is_lowered or is_unusual:  # After lowering, exir uses the filter to excuse what is left.
+        if is_lowered or is_unusual:  # After lowering, exir needs the filter to accept undelegated operators.
             return None
     verdicts = {each: each not in ROLLS and keeps(_float_instance(each)) for each in targets}
     if any(keeps(node) != verdicts[node.target] for node in nodes if node.target in verdicts):

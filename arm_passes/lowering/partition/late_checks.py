@@ -13,7 +13,7 @@ from arm_passes.upstream.arm import TAG
 
 
 def _escapes_as_int64(node: Node) -> bool:
-    """Arm takes an int64 constant on the assumption that its users are delegated with it."""
+    """Whether an int64 result leaves its partition. Arm's checks assume that its readers are inside."""
     return getattr(node.meta.get("val"), "dtype", None) == torch.int64 and any(
         user.meta.get(TAG) != node.meta.get(TAG) and not is_size_node(user) for user in node.users
     )

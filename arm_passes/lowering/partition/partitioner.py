@@ -28,7 +28,7 @@ from arm_passes.upstream.retrace import with_generated_code
 
 
 def _hold_ranges(program: ExportedProgram) -> None:
-    """Called from each hook, since the first to see a program differs between releases and flows."""
+    """Records the declared ranges. Each hook calls this, because releases call the hooks in other orders."""
     if shape_env := shape_env_of(program.graph_module):
         declare_ranges(shape_env, program.range_constraints)
         ignore_shortcuts(shape_env)
@@ -74,12 +74,13 @@ class _Corrected(HookedPartitioner):
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
         _hold_ranges(ep)
-        # Without the hook above, this is the one look at exir's copy of the program before it is decomposed.
+        # executorch 1.4 never calls transform_for_pre_decomposition, so this is the only chance to edit the
+        # program before it is decomposed.
         if not HAS_PRE_DECOMPOSITION_HOOK:
             driver.edit_program(Stage.WITHOUT_HOOK, ep)
         operators, keeps = super().ops_to_not_decompose(ep)
         if self._why_no_dynamic(ep) and has_dynamic_shapes(ep.graph):
-            # What is bound for the CPU must be decomposed as usual.
+            # Operators that will stay on the CPU must be decomposed as usual.
             return operators, lambda node: not touches_dynamic(node) and keeps(node)
         if any(node.target in ROLLS and touches_dynamic(node) for node in ep.graph.nodes):
             roll = aten.roll.default

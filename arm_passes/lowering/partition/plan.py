@@ -1,4 +1,4 @@
-"""Decides which operators of one program are delegated, and proves it by lowering them on trial."""
+"""Decides which operators of one program are delegated, and checks that by lowering them in a dry run."""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -11,14 +11,14 @@ from torch.fx.passes.operator_support import OperatorSupportBase
 
 from arm_passes.lowering.fallback import cpu_operator, is_operator
 from arm_passes.lowering.faults import EXPECTED, warn_of_bug
-from arm_passes.lowering.marks import MARK, Mark, TrialResults
+from arm_passes.lowering.marks import MARK, DryRunResults, Mark
 from arm_passes.lowering.partition.boundaries import close_partitions
 from arm_passes.lowering.partition.cycles import split_cycles
+from arm_passes.lowering.partition.dry_run import Failure, failure_of, try_partitions
 from arm_passes.lowering.partition.late_checks import late_reasons
 from arm_passes.lowering.partition.mistraced import mistraced_nodes
 from arm_passes.lowering.partition.support import backend_rewrites, is_supported_by_us
 from arm_passes.lowering.partition.suspects import isolate, kind_of, like_those_that_failed
-from arm_passes.lowering.partition.trial import Failure, failure_of, try_partitions
 from arm_passes.lowering.partition.twin import static_twin
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.pass_list import facts_of
@@ -52,7 +52,7 @@ def _constants_for_dynamic_nodes(program: ExportedProgram) -> dict[Node, str]:
 
 
 class _Support(OperatorSupportBase):
-    """Our reasons first, then Arm's checks on the twin node, then the user's on the real one."""
+    """Asks our passes, then Arm's checks (on the static twin of the node), then the user's checks."""
 
     def __init__(self, plan: "Plan", stock: OperatorSupportBase, reporter: Any) -> None:
         self.plan, self.stock, self.reporter = plan, stock, reporter
@@ -95,7 +95,7 @@ class Plan:
         facts = facts_of(self.delegation.backend_id.removesuffix("Backend")) | (
             When.SHARED_WEIGHTS if partitioner.shares_weights else When.ALWAYS
         )
-        self.results, self.rewrites = TrialResults(facts=facts), backend_rewrites(program, facts)
+        self.results, self.rewrites = DryRunResults(facts=facts), backend_rewrites(program, facts)
         self.supported: set[Node] = set()
         self.ruled_out = self._never_delegated()
 
@@ -109,7 +109,7 @@ class Plan:
         """Our reason to keep ``node`` on the CPU, if we have one."""
         if node in self.failed:
             return self.failed[node].reason
-        if node.op == "get_attr":  # A branch goes where its operator goes.
+        if node.op == "get_attr":  # A branch of a cond stays on the CPU if the cond does.
             return next(filter(None, map(self.why_declined, node.users)), None)
         if node in self.ruled_out or node.op != "call_function":
             return self.ruled_out.get(node)
@@ -180,11 +180,11 @@ class Plan:
         except NoProducerError as error:
             return [failure_of(error, None, [])]
         return try_partitions(
-            copy, tags, self.delegation, TrialResults(facts=self.results.facts) if alone else self.results
+            copy, tags, self.delegation, DryRunResults(facts=self.results.facts) if alone else self.results
         )
 
     def _narrowed_down(self, failure: Failure, nodes: dict[str, Node]) -> list[Failure]:
-        """Where a whole partition was blamed, the kinds of its operators that fail alike on their own."""
+        """If ``failure`` blames a whole partition, lowers its operators one by one to find those at fault."""
         kinds = {kind_of(nodes[name]): name for name in failure.origins if name in nodes}
         alone = self._try(kinds.values()) if len(kinds) > 1 else []
         return list(filter(failure.is_like, alone)) or [failure]
@@ -199,7 +199,7 @@ class Plan:
                 node.meta.pop(TAG, None)
 
     def _adopt(self, program: ExportedProgram, tags: dict[str, Any]) -> None:
-        """Takes over what a partitioner that wraps ours has made of its result."""
+        """Continues from exir's program and tags, which a partitioner that wraps ours may have changed."""
         nodes = dict(named_nodes(program.graph_module))
         same = {node: nodes[name] for name, node in named_nodes(self.program.graph_module) if name in nodes}
         self.ruled_out = {same[node]: why for node, why in self.ruled_out.items() if node in same}
@@ -224,7 +224,7 @@ class Plan:
         return facts | When.INT64_ON_CPU if has_int64 and not is_futile else facts
 
     def settle(self, program: ExportedProgram, tags: dict[str, Any], tag_again: Callable[[], Any]) -> None:
-        """Declines what fails on trial until the rest lowers, then gives each partition its sizes."""
+        """Repeats the dry run, declining the operators that fail, until the rest lowers; then adds sizes."""
         self._adopt(program, tags)
         for tag in self.tags:
             del tags[tag]
@@ -247,7 +247,7 @@ class Plan:
             declined = len(self.failed)
             failures = [each for failure in failures for each in self._narrowed_down(failure, nodes)]
             if self.failed and (suspects := like_those_that_failed(failures, nodes)):
-                # One round for each would lower the rest again and again.
+                # Try similar operators now: finding one per round would lower the rest many times.
                 failures += [each for each in self._try(suspects) if any(map(each.is_like, failures))]
             for failure in failures:
                 culprits = [nodes[name] for name in failure.origins if name in nodes]
@@ -256,7 +256,8 @@ class Plan:
                     node for node in nodes.values() if kinds and MARK in node.meta and kind_of(node) in kinds
                 )
                 self.failed.update(dict.fromkeys((*culprits, *alike), failure))
-            if len(self.failed) == declined:  # Nothing new was blamed, so the same trial would fail again.
+            # Nothing new was blamed, so another dry run would fail in the same way.
+            if len(self.failed) == declined:
                 self.failed |= dict.fromkeys(nodes.values(), failures[0])
                 self.why_no_dynamic, self.is_narrowed = failures[0].reason, True
             tag_again()

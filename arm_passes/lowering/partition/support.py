@@ -23,7 +23,7 @@ _SIZE_PARAMETERS |= {"split_size", "split_sizes", "N", "C", "HxW"}  # The last t
 
 
 def _is_int64_range(node: Node) -> bool:
-    """Arm's checks take any ``arange`` for a constant, which it could narrow."""
+    """A dynamic int64 ``arange``. Arm's checks accept it, since they take it for a constant."""
     return node.target == edge.arange.start_step and dtype_of(node) == torch.int64 and touches_dynamic(node)
 
 
@@ -67,7 +67,7 @@ def backend_rewrites(program: ExportedProgram, facts: When) -> list[Rewrite]:
 def is_supported_by_us(node: Node, rewrites: list[Rewrite]) -> bool:
     """Whether one of our passes lowers ``node``, so that Arm's support checks have no say.
 
-    Raises ``Declined`` if ``node`` is known not to lower. Any other failure is found by lowering it on trial.
+    Raises ``Declined`` if ``node`` is known not to lower. Any other failure is found by the dry run.
     """
     _check_tensors(node)
     _check_attributes(node)

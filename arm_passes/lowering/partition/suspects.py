@@ -1,4 +1,4 @@
-"""Which other operators may fail as one has, and partitions that try each of them on its own."""
+"""After one operator has failed, finds similar ones and gives each a partition for a dry run of its own."""
 
 import operator
 from collections.abc import Collection, Sequence
@@ -7,13 +7,13 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from arm_passes.lowering.partition.trial import Failure
+from arm_passes.lowering.partition.dry_run import Failure
 from arm_passes.lowering.provenance import named_nodes
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE_OPS, TAG
 
 
 def kind_of(node: Node) -> tuple[Any, ...]:
-    """Operators of one kind fail alike, so one trial speaks for every layer of a model."""
+    """Operator, arguments and shapes. Nodes of one kind fail alike, so one dry run covers them all."""
 
     def describe(argument: Any) -> Any:
         if isinstance(argument, list | tuple):
@@ -24,7 +24,7 @@ def kind_of(node: Node) -> tuple[Any, ...]:
 
 
 def like_those_that_failed(failures: Sequence[Failure], nodes: dict[str, Node]) -> list[str]:
-    """One of each other kind among the ``nodes`` that call an operator which was blamed on its own."""
+    """Nodes that call a failed operator with other arguments or shapes; one node for each kind."""
     culprits = [
         nodes[name] for each in failures if len(each.origins) == 1 for name in each.origins if name in nodes
     ]

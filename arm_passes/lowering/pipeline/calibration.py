@@ -1,4 +1,4 @@
-"""What ``prepare_pt2e`` and ``convert_pt2e`` leave undone: a model's state, and its branches."""
+"""Handles what ``prepare_pt2e`` and ``convert_pt2e`` do not: updated buffers, and branches of a ``cond``."""
 
 import operator
 from collections.abc import Callable

@@ -1,6 +1,7 @@
-"""Finds the operator on which a pass fails, by experiment.
+"""Finds the operator on which a pass fails.
 
-Our own traversal attaches the node to an error, as ``error.node``. A stock pass's own loop does not.
+Our own traversal attaches the node to an error, as ``error.node``. A stock pass does not, so it is run again
+on copies of the graph in which more and more operators are hidden from it.
 """
 
 import bisect
@@ -16,7 +17,7 @@ from arm_passes.upstream import retrace
 def find_culprit(
     error: Exception, graph_module: GraphModule, run: Callable[[GraphModule], object]
 ) -> Node | None:
-    """The first operator that ``run`` must be able to see in order to fail as it did with ``error``."""
+    """The first operator that makes ``run`` raise an error of this type; None if no operator does."""
     nodes = {
         name: node for name, node in named_nodes(graph_module) if is_operator(node) and retrace.can_hide(node)
     }
@@ -27,10 +28,10 @@ def find_culprit(
 
     def fails(visible: int) -> bool:
         try:
-            copies = dict(named_nodes(trial := retrace.copy_of(graph_module)))
+            copies = dict(named_nodes(copy := retrace.copy_of(graph_module)))
             for name in list(nodes)[visible:]:
                 retrace.hide(copies[name])
-            run(trial)
+            run(copy)
         except Exception as other:
             return type(other) is type(error)
         return False

@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from arm_passes.lowering.faults import EXPECTED, is_our_bug, warn_of_bug, warn_of_crash
-from arm_passes.lowering.marks import Lowered, facts_in, is_marked, settle_marked, take_trial_result
+from arm_passes.lowering.marks import Lowered, facts_in, is_marked, pop_dry_run_result, settle_marked
 from arm_passes.lowering.pipeline.culprit import find_culprit
 from arm_passes.lowering.pipeline.observer import Observer, Step, observers
 from arm_passes.lowering.pipeline.pass_list import corrected_passes
@@ -43,13 +43,14 @@ def is_users_pass(graph_pass: Any) -> bool:
 
 
 class _PassRunner:
-    """Stands in the pass list for one pass."""
+    """Wraps one pass of a pass list: informs observers, and keeps the graph legal afterwards."""
 
     def __init__(
         self, graph_pass: Any, program: ExportedProgram | None, dynamic: bool, checkpoint: list[GraphModule]
     ) -> None:
         self.graph_pass, self.correcting, self.dynamic = graph_pass, _stage.get() is not None, dynamic
-        self.checkpoint = checkpoint  # Shared by a list's passes: a copy of the graph, unless it has changed.
+        # A list's passes share this copy of the current graph. It is emptied when the graph changes.
+        self.checkpoint = checkpoint
         self.__name__ = _name_of(graph_pass)
         self.exported_program = program  # Arm's pass manager points this at the copy that it works on.
 
@@ -133,7 +134,7 @@ def _name_of(graph_pass: Any) -> str:
 
 @cache
 def _runner_class(name: str) -> type[_PassRunner]:
-    """torch's pass manager names a failing pass by its class."""
+    """A subclass named like the pass, because torch's pass manager names a failing pass by its class."""
     return type(name, (_PassRunner,), {})
 
 
@@ -150,7 +151,7 @@ def run_stage(stage: Stage, graph_module: GraphModule, facts: When = When.ALWAYS
 
 
 def edit_program(stage: Stage, program: ExportedProgram, facts: When = When.ALWAYS) -> bool:
-    """Runs such a stage on a whole edge program, in place, and tells whether that changed."""
+    """Runs a stage of our own passes on a whole edge program, in place. Returns whether it changed."""
 
     def run(graph_pass: Any, edited: ExportedProgram) -> bool:
         graph_pass.exported_program = edited
@@ -210,7 +211,7 @@ class _Callbacks:
     def preprocess(
         self, stock: Callable[[Any, Any], Any], program: ExportedProgram, compile_spec: Any
     ) -> Any:
-        if not _stop_at_tosa.get() and (tried := take_trial_result(program)) is not None:
+        if not _stop_at_tosa.get() and (tried := pop_dry_run_result(program)) is not None:
             write_dumps(tried.dumps, compile_spec, program)
             if tried.program is not None:
                 exir.adopt(program, tried.program)

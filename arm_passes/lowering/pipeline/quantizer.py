@@ -77,7 +77,7 @@ def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
 
 
 def _remove_checks(model: GraphModule) -> None:
-    """Arm's passes cannot retrace the check of the input shapes, and ours change what the others assert."""
+    """Removes export's assertions: Arm's passes cannot retrace some, and our rewrites would break others."""
     for module in graph_modules(model):
         for node in list(module.graph.nodes):
             if node.target in (INPUT_CHECK, aten._assert_tensor_metadata.default):
@@ -107,7 +107,8 @@ class _Corrected(HookedQuantizer):
     def annotate(self, model: GraphModule) -> Any:
         with _as_arm_may_see_it(model):
             annotated = super().annotate(model)
-        if annotation := model.graph.output_node().meta.get(Q_ANNOTATION_KEY):  # Arm's covers any output.
+        # Arm annotates every output, even one that cannot be quantized.
+        if annotation := model.graph.output_node().meta.get(Q_ANNOTATION_KEY):
             infinite = holders_of_infinity(model)
             annotation.input_qspec_map = {
                 k: v

@@ -100,7 +100,7 @@ class Builder:
         return self(self.ops.full.default, [1] * rank, value, dtype=dtype)
 
     def again(self, node: Node, /, **changed: Any) -> Node:
-        """The operator of ``node``, with the arguments that are named changed."""
+        """Another call of the operator of ``node``, with the named arguments replaced."""
         names = [each.name for each in schema_of(aten_op(node.target)).arguments]
         args = [changed.pop(name, each) for name, each in zip(names, node.args, strict=False)]
         return self(node.target, *args, **{**node.kwargs, **changed})

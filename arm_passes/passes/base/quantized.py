@@ -56,7 +56,10 @@ def requantize(result: Node, build: Builder, integers: Node, unit: float) -> Non
 
 
 def replace_values(node: Node, build: Builder, compute: Callable[[Node], tuple[Node, float]]) -> Node:
-    """``compute`` takes a float32 or int32 tensor, and gives a result and the factor that it still lacks."""
+    """Replaces the result of ``node`` by ``compute(x)``, with its input ``x`` in float32 or int32.
+
+    ``compute`` returns a tensor and a factor. For int32, the final rescale multiplies by that factor.
+    """
     result: Any = result_of(node)
     if is_between_q_and_dq(node):
         integers, scale = in_int32(node, build)

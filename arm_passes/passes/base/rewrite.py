@@ -20,13 +20,14 @@ from arm_passes.upstream.torch_private import is_erased
 
 
 class Answer(enum.Flag):
-    """What a pass does with a node. With ``SUPPORT``, it is delegated whatever Arm's support checks say."""
+    """What a pass does with a node. With ``SUPPORT``, it is delegated even if Arm's checks refuse it."""
 
     LEAVE = 0
     REWRITE = 1
     SUPPORT = 2
 
 
+# TAKE is for an operator that this pass lowers although Arm's support checks would leave it on the CPU.
 LEAVE, REWRITE, TAKE = Answer.LEAVE, Answer.REWRITE, Answer.REWRITE | Answer.SUPPORT
 
 

@@ -23,9 +23,8 @@ TENSOR_ARITHMETIC = {
     operator.truediv: edge.div.Tensor,
     **dict.fromkeys((operator.pow, torch.sym_sqrt), edge.pow.Tensor_Tensor),  # type: ignore[attr-defined]
 }
-_EXACT_IN_FLOAT = (
-    2**24
-)  # Past this, adding 1 no longer changes a float32, so a size is counted in two digits.
+# Past this, adding 1 no longer changes a float32, so a size is counted as two digits in base _DIGIT.
+_EXACT_IN_FLOAT = 2**24
 _DIGIT = 2**12
 
 

@@ -34,7 +34,7 @@ def _padding_for(margin: Size) -> Size:
 def fit(build: Builder, x: Node, margins: dict[int, tuple[Size, Size]], value: float | None = 0) -> Node:
     """Adds (before, after) elements of ``value`` on the axes in ``margins``; removes them if negative.
 
-    With no ``value``, no margin is positive at any size that the program takes, whatever the ranges say.
+    With ``value=None`` it only crops: the caller knows that no margin is positive, even if ranges allow it.
     """
     padding: list[Size] = []
     starts, sizes, crops = [], [], False
@@ -48,7 +48,7 @@ def fit(build: Builder, x: Node, margins: dict[int, tuple[Size, Size]], value: f
         x = build(tosa.PAD.default, x, padding, value=value)
     if not crops:
         return x
-    if x.target == tosa.SLICE.default and isinstance(x.args[1], list):  # One copy does for both.
+    if x.target == tosa.SLICE.default and isinstance(x.args[1], list):  # Merge the two slices into one.
         x, earlier, _ = operands(x).values()
         starts = [start + offset for start, offset in zip(starts, earlier, strict=True)]
     return build(tosa.SLICE.default, x, starts, sizes)

@@ -1,1 +1,1 @@
-"""The six Arm passes that stored sizes raw, corrected."""
+"""The six Arm passes that put raw SymInts into node arguments, corrected."""

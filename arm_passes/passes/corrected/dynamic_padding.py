@@ -2,8 +2,8 @@
 -> ``tosa.CONV(PAD or SLICE(x), pad=[leading, 0, ...])``, and the same for ``MAX_POOL2D``
 
 Stock pads with 0. The neutral value is the zero point in a quantized convolution and the lowest value
-in a max pool. Declined: an average pool, whose divisor leaves the padding out, so that no value is neutral.
-``LowerSizesToShapesPass`` gives that one its padding as an operand.
+in a max pool. An average pool is left alone: its divisor leaves the padding out, so no value is neutral.
+``LowerSizesToShapesPass`` gives it its padding as an operand.
 """
 
 from typing import Any

@@ -1,8 +1,8 @@
 """``window_op(x)``, where the last window never reaches the end of ``x``
 -> ``window_op(slice(x, axis, 0, end of the last window))``
 
-Stock slices by a sum of remainders that later passes cannot simplify, and skips ``ceil_mode``. Declined:
-an axis that needs padding at some sizes, or that is never read. ``InsertDynamicPaddingPass`` fits those.
+Stock slices by a sum of remainders that later passes cannot simplify, and skips ``ceil_mode``. An axis that
+needs padding at some sizes, or that is never read, is left to ``InsertDynamicPaddingPass``.
 """
 
 from typing import Any
@@ -27,7 +27,7 @@ class SizeAdjustInputPass(Correction, _Stock):
     _is_dynamic = True
 
     def is_wrong_in_stock(self, graph_module: GraphModule) -> bool:
-        return True  # In ``ceil_mode``, which ``decide`` looks for.
+        return True  # ``decide`` picks out the ``ceil_mode`` pools.
 
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
         self._is_dynamic = has_dynamic_shapes(module.graph)
@@ -49,7 +49,7 @@ class SizeAdjustInputPass(Correction, _Stock):
             if lowest < 0 and highest <= 0 and bounds(size + trailing)[0] > 0:
                 cropped = build(edge.slice_copy.Tensor, cropped, axis, 0, size + trailing)
         fits = all(bounds(trailing_of(node, axis))[1] <= w.padding for axis, w in windows_of(node).items())
-        # With no overhang both modes agree, and executorch 1.4 counts the windows rightly only in this one.
+        # If no window overhangs, both modes agree, and executorch 1.4 is right only without ceil_mode.
         if is_floored := fits and not self._is_dynamic:
             node.update_arg(list(operands(node)).index("ceil_mode"), False)
         if cropped is x and not is_floored:

@@ -18,7 +18,7 @@ _DEPTH = 16
 
 
 class SplitOutputChannelsPass(Rewrite):
-    """Runs last, on static graphs."""
+    """Splits a static convolution by output channels, so that buckets can share its weights."""
 
     targets = (tosa.RESCALE.default,)
 

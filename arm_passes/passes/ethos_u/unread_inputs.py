@@ -12,7 +12,7 @@ from arm_passes.upstream.arm import TAG, edge
 
 
 class DetachFillsPass(Rewrite):
-    """Runs on the whole edge program, once it is tagged."""
+    """Replaces a delegated ``full_like`` by ``full``, in the tagged edge program."""
 
     targets = (edge.full_like.default,)
 

@@ -30,7 +30,8 @@ from arm_passes.upstream.arm import ExactLayoutCasts, current_spec, edge
 
 _EXACT, _HALF = 2**24, 2**16
 _MOVING = MOVES | {"cat", "CONCAT", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE"}
-_LINEAR = _MOVING | {"constant_pad_nd", "index_select", "neg", "where"}  # Each half can go its own way.
+# These can be applied to each 16-bit half separately.
+_LINEAR = _MOVING | {"constant_pad_nd", "index_select", "neg", "where"}
 _SMALL_ONLY = {"abs", "amax", "amin", "clamp", "sum"}
 _INDEXED_AXIS = {"index_select": None, "embedding": 0, "GATHER": 1, "SCATTER": 1}
 _CHOICES = {"maximum": "gt", "minimum": "lt"}
@@ -106,7 +107,7 @@ class IntegersInFloatPass(Rewrite):
         return isinstance(value, float) or max(map(abs, self._ranges.of(value))) < _EXACT
 
     def _split(self, build: Builder, x: Node, is_small: bool = False) -> tuple[Node, Node | None]:
-        """In float32: ``x``; or its remainder and its quotient by ``_HALF``."""
+        """``(x, None)`` in float32 if ``x`` fits 24 bits; otherwise its low and its high 16 bits."""
         if x in self._parts:
             return self._parts[x]
         if is_small or self._is_small(x):
@@ -131,7 +132,7 @@ class IntegersInFloatPass(Rewrite):
         return result
 
     def _difference(self, build: Builder, left: Node, right: Any) -> Term:
-        """A float with the sign of ``left - right``. Rounding keeps order, and keeps small integers apart."""
+        """A float32 tensor that has the sign of ``left - right``, and is zero only where they are equal."""
         is_small = self._is_small(left) or self._is_small(right)
         if not isinstance(right, Node):
             right = build(edge.full.default, [1] * len(shape_of(left)), right, dtype=torch.int32)
@@ -208,7 +209,7 @@ class _StoringBuilder(Builder):
 
 
 class LateIntegersInFloatPass(IntegersInFloatPass):
-    """The same for what stock's decompositions have added. Arm has computed its constants by now."""
+    """Runs again for the operators that stock's decompositions add, and stores its own constants."""
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         storing = _StoringBuilder(node, build.fake_mode)
@@ -217,7 +218,7 @@ class LateIntegersInFloatPass(IntegersInFloatPass):
 
 
 class InsertDataLayoutCastsPass(LateIntegersInFloatPass, ExactLayoutCasts):
-    """Moves int32 values exactly, each time before stock would move them through one float32."""
+    """Moves int32 values exactly, and then runs the stock pass, which would round them to float32."""
 
     targets = _MOVING
 

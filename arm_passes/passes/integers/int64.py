@@ -2,8 +2,8 @@
 -> the same operator on int32 values, computed in int32
 
 TOSA has no int64. Stock narrows every int64 input and constant, which breaks an operator that needs int64,
-changes the dtype of an output, and overflows. Here a value is narrowed only for a reader to which it is the
-same: it is an index, and so fits in any valid call, or its range is proved to fit. Other readers keep int64.
+changes the dtype of an output, and overflows. Here a reader gets int32 only if that cannot change its
+result: the value is an index, which fits in any valid call, or its range is proved to fit.
 """
 
 import operator
@@ -25,7 +25,7 @@ from arm_passes.upstream.arm import DEQUANTIZE
 _INDICES = {"embedding": "indices", "index": "indices", "index_put": "indices"}
 _INDICES |= {"gather": "index", "index_copy": "index", "index_select": "index"}
 _TAKE_INT64_ONLY = {"gather", "index_copy"}  # On the CPU. Arm's backend looks through a cast from int32.
-# Modulo 2 ** 32 these give the same in either width, so a result that fits is right whatever its operands.
+# These give the same low 32 bits in int32 and int64, so only their result has to fit, not their operands.
 _MODULAR = MOVES | {"add", "cat", "gather", "index", "index_select", "mul", "neg", "sub", "where"}
 _ORDERED = PICKS | {"clamp", "maximum", "minimum"}
 
@@ -40,7 +40,7 @@ class _Narrowing:
         self.made: dict[tuple[Node, torch.dtype], Node] = {}
 
     def _builder(self, node: Node) -> Builder:
-        """For what replaces ``node``, or follows it."""
+        """A builder that inserts nodes just after ``node``."""
         after = node.next
         while after.op == "placeholder":
             after = after.next
@@ -92,7 +92,7 @@ class _Narrowing:
         return build.cast(node, dtype)
 
     def serve(self, node: Node) -> bool:
-        """Gives ``node`` narrow operands if they are the same to it. Returns whether the graph changed."""
+        """Gives ``node`` int32 operands if its result stays the same. Returns whether the graph changed."""
         name, build = operator_of(node), Builder(node, self.fake_mode, self.ops)
         if name in _INDICES:
             position = list(operands(node)).index(_INDICES[name])
@@ -114,7 +114,7 @@ class _Narrowing:
 
 
 def _through_int32(module: GraphModule, fake_mode: Any) -> bool:
-    """TOSA's ARGMAX gives int32, and Arm takes one only if each of its readers casts it to that."""
+    """Casts each ``argmax`` to int32 and back. Arm delegates one only if its readers all cast it to int32."""
     calls = [
         each
         for each in module.graph.nodes

@@ -100,7 +100,7 @@ class _Region:
         return count, count * size
 
     def best_part(self, order: Order, ties: Ties) -> list[Node]:
-        """The operators to move into ``order``: the best of all first parts and all last parts."""
+        """The operators to run in layout ``order``: the prefix or suffix of the region that saves most."""
         best: list[Node] = []
         best_change = (0, 0)
         for sweep, favoured in ((self.members, Ties.DOWN), (self.members[::-1], Ties.UP)):

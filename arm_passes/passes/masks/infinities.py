@@ -20,7 +20,7 @@ _HALF_LIMIT = torch.finfo(torch.float16).max
 _FILLS = ("fill_value", "s", "value", "self", "other")
 # Each gives a small result, or NaN, for an infinity of either sign.
 _BOUNDED = {"_safe_softmax", "scaled_dot_product_attention", "sigmoid", "softmax", "tanh"}
-# Each removes an infinity of the sign that masks use it with, unless a whole row is masked.
+# Each of these removes a masking infinity (as amax removes -inf), unless a whole row is masked.
 _REDUCING = {"amax", "amin", "clamp", "exp", "hardtanh", "logsumexp", "max", "maximum", "min", "minimum"}
 _REDUCING |= {"relu", *(f"{kind}max_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3))}
 
@@ -47,7 +47,7 @@ def _is_source(node: Node) -> bool:
     if operator_of(node) == "div" or (
         operator_of(node) == "mul" and all(abs(each) < 1e30 for each in numbers)
     ):
-        return False  # A change of units.
+        return False  # Scaling by a large number is not masking.
     return any(is_mask_value(each) or each != each for each in numbers)
 
 

@@ -35,7 +35,7 @@ from arm_passes.upstream.torch_private import real_tensors
 
 
 class _Follower(ElementwiseRules):
-    """Holds each tensor of a graph that has fills. Each rule gives a node's result, or None if it cannot."""
+    """Follows mask values through a graph. Each rule returns a node's ``Masked`` result, or None."""
 
     def __init__(self, module: GraphModule, fake_mode: Any) -> None:
         self.module, self.fake_mode, self.known = module, fake_mode, KnownValues(module)
@@ -156,7 +156,7 @@ class _Follower(ElementwiseRules):
         return Masked(self.masks.softmax(self.masked[x], x, operands(node)["dim"] % len(shape_of(x))), {})
 
     def extreme(self, node: Node) -> Masked | None:
-        """A maximum, minimum or max pool. A fill wins only where there is nothing better."""
+        """A maximum, minimum or max pool. The result holds a fill only where all its inputs were masked."""
         x, masks, build, name = first_input(node), self.masks, self.build, operator_of(node)
         given, is_maximum, rank = self.masked[x], "max" in name, len(shape_of(x))
         result = node if is_tensor(node) else result_of(node)

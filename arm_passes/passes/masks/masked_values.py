@@ -129,7 +129,10 @@ class MaskBuilder:
         return Masked(moved(x.rest), {value: moved(mask) for value, mask in x.fills.items()}, x.is_reduced)
 
     def neutral(self, x: Masked, like: Node, axes: list[int], least: bool = True) -> Node:
-        """``x`` with the least, or greatest, value along ``axes`` in place of its fills. That is in range."""
+        """``x`` with each fill replaced by the least (or greatest) ordinary value along ``axes``.
+
+        That value cannot win a maximum (or minimum), and it does not enlarge the quantization range.
+        """
         rest = self.whole(x.rest, like)
         bound = self.build(aten.amin.default if least else aten.amax.default, rest, axes, True)
         return self.whole(self.choose(self.unfilled(x), rest, bound), like)
@@ -149,7 +152,7 @@ class MaskBuilder:
         return build(aten.mul.Tensor, weights, build(aten.reciprocal.default, total))
 
     def joined(self, x: Masked, like: Node) -> Node:
-        """The tensor itself."""
+        """``x`` as one tensor again, with its fills in place."""
         result = x.rest
         for value, mask in x.fills.items():
             result = self.choose(mask, value, result)

@@ -27,7 +27,7 @@ def _reach(zero_point: int) -> int:
 
 
 def _reach_of(operand: Node) -> int:
-    """The same for an operand whose q and dq are not yet folded; 0 unless it is int8."""
+    """``_reach`` for an operand whose q and dq are not yet folded; 0 unless it is int8."""
     is_int8 = operand.target == DEQUANTIZE and operands(operand)["dtype"] == torch.int8
     return _reach(operands(operand)["zero_point"]) if is_int8 else 0
 
@@ -83,7 +83,7 @@ class SplitLongSumsPass(Rewrite):
         parts = -(-bounds(inner)[1] // (LARGEST_SIZE // math.prod(map(_reach, zero_points))))
         if parts == 1:
             return None
-        parts *= 2  # A RESCALE by a half takes 31 bits, not 32.
+        parts *= 2  # Twice as many parts, because a RESCALE accepts only 31 bits of input.
         length = (inner + parts - 1) // parts
         margin = 0, length * parts - inner
         left = build.view(fit(build, left, {2: margin}, zero_points[0]), [batch, rows, parts, length])  # type: ignore[arg-type]

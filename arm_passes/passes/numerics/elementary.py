@@ -63,7 +63,7 @@ def _atan(x: Term) -> Term:
 
 
 def _half_exponentials(x: Term) -> tuple[Term, Term]:
-    """Half of ``exp(|x|)``, which is finite for a little longer than the whole; and half of ``exp(-|x|)``."""
+    """``exp(|x|) / 2`` and ``exp(-|x|) / 2``, computed so that the first overflows as late as it can."""
     root = (abs(x) * 0.5).call("exp")
     rising = root * 0.5 * root
     return rising, rising.call("reciprocal") * 0.25

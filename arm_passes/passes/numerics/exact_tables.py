@@ -42,7 +42,7 @@ def _exact_table(node: Node) -> torch.Tensor | None:
 
 
 class ExactTablesPass(Rewrite):
-    """Runs before q and dq are folded."""
+    """Replaces a 16-bit function that interpolates badly by a ``GATHER`` from all of its results."""
 
     targets = TABLE_OPERATORS
 
@@ -57,8 +57,8 @@ class ExactTablesPass(Rewrite):
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, count = first_input(first_input(node)), math.prod(shape_of(node))
-        wide = build.view(build(tosa.RESCALE.default, x, torch.int32, [1.0], 0, 0), [count])
-        index = build(edge.add.Tensor, wide, build.constant(_HALF, torch.int32))
+        in_int32 = build.view(build(tosa.RESCALE.default, x, torch.int32, [1.0], 0, 0), [count])
+        index = build(edge.add.Tensor, in_int32, build.constant(_HALF, torch.int32))
         table = add_constant(self.exported_program, "table", lambda: _exact_table(node))  # type: ignore[arg-type, return-value]
         result = build.view(gathered(build, table, 1, index), shape_of(node))
         for user in list(node.users):

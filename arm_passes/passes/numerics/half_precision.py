@@ -29,9 +29,9 @@ def _has_halves(node: Node) -> bool:
     return any(getattr(each, "dtype", None) in _HALVES for each in values)
 
 
-def _in_float32(node: Node, build: Builder, widen: Any) -> Node:
+def _in_float32(node: Node, build: Builder, to_float32: Any) -> Node:
     arguments = map_arg(
-        (node.args, node.kwargs), lambda x: widen(x) if is_tensor(x) and dtype_of(x) in _HALVES else x
+        (node.args, node.kwargs), lambda x: to_float32(x) if is_tensor(x) and dtype_of(x) in _HALVES else x
     )
     args, kwargs = map_aggregate(
         arguments, lambda x: torch.float32 if any(x is half for half in _HALVES) else x
@@ -45,7 +45,7 @@ def _in_float32(node: Node, build: Builder, widen: Any) -> Node:
 
 
 class AccumulateInFloat32Pass(Rewrite):
-    """Widens the operators whose intermediate values outgrow their result."""
+    """Computes in float32 the operators whose intermediate values can overflow half precision."""
 
     targets = _ACCUMULATING | ARITHMETIC
 
@@ -58,7 +58,7 @@ class AccumulateInFloat32Pass(Rewrite):
 
 
 class KeepScalarsInFloat32Pass(Rewrite):
-    """Widens an fp16 product or quotient by a scalar that may not fit fp16, such as ``x / (h * w)``.
+    """Computes in float32 a product or quotient by a scalar that may not fit fp16, such as ``x / (h * w)``.
 
     torch applies the scalar in float32, but exir casts it to the tensor's dtype. That is wrong on the CPU
     too, so this runs on the whole edge program.
@@ -85,7 +85,7 @@ class KeepScalarsInFloat32Pass(Rewrite):
 
 
 class ComputeInFloat32Pass(Respelling):
-    """Before quantization, widens a whole half-precision model: a dequantized tensor is float32."""
+    """Before quantization, converts a half-precision model to float32, the dtype that dequantizing gives."""
 
     def decide(self, node: Node) -> Answer:
         if not operator_of(node) or schema_of(node.target).is_mutable or not _has_halves(node):
@@ -95,10 +95,10 @@ class ComputeInFloat32Pass(Respelling):
         return LEAVE if isinstance(node.meta.get("val"), int | torch.SymInt | None) else REWRITE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
-        def widen(x: Node) -> Node:
+        def to_float32(x: Node) -> Node:
             is_narrowed = operator_of(x) in CASTS and dtype_of(first_input(x)) == torch.float32
             return first_input(x) if is_narrowed else build.cast(x, torch.float32)
 
         if operator_of(node) in CASTS:
-            return build.cast(widen(first_input(node)), dtype_of(node))
-        return _in_float32(node, build, widen)
+            return build.cast(to_float32(first_input(node)), dtype_of(node))
+        return _in_float32(node, build, to_float32)

@@ -1,9 +1,9 @@
 """``q(move(dq(x)))``, where the two have different scales
 -> the move at the scale of ``x``, and then a ``RESCALE``
 
-Arm's passes take it that an operator which only moves values has one scale on both sides. That holds where
+Arm's passes assume that an operator which only moves values has one scale on both sides. That holds where
 its quantizer knows the operator. For one that it does not, such as ``movedim``, the change of scale is lost.
-So it is in a ``neg`` whose input shares the scale of a wider tensor, as after a max pool.
+It is lost too in a ``neg`` whose input shares the scale of a tensor with a larger range, as after a max pool.
 """
 
 import math
@@ -20,7 +20,7 @@ from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge
 
 
 class RescaleAfterMovesPass(Rewrite):
-    """Runs before q and dq are folded."""
+    """Makes the change of scale a separate step after the operator, before q and dq are folded."""
 
     targets = MOVES | {"amax", "amin", "index_select", "neg"}
 
@@ -30,7 +30,8 @@ class RescaleAfterMovesPass(Rewrite):
     def rewrite(self, node: Node, build: Builder) -> Node | None:
         parameters: tuple[Any, ...] = first_input(node).args[1:]
         others = [user for user in node.users if user.args[1:6] != parameters[:5]]
-        if node.target == edge.neg.default:  # NEGATE takes two zero points. With this one, no int8 saturates.
+        # NEGATE may change the zero point. With -1 - zero_point, no int8 value saturates.
+        if node.target == edge.neg.default:
             scale, zero_point, _, _, dtype = parameters[:5]
             others = [user for user in others if not math.isclose(user.args[1], scale, rel_tol=1e-4)]  # type: ignore[arg-type]
             parameters = (scale, -1 - zero_point, -128, 127, dtype) if dtype == torch.int8 else parameters

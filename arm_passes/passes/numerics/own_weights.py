@@ -15,7 +15,7 @@ from arm_passes.upstream.arm import edge
 
 
 class OwnWeightsPass(Rewrite):
-    """Copies a weight that is shared, or a buffer, on which stock crashes. Equal copies are merged later."""
+    """Gives a convolution its own copy of a weight that is shared, or is a buffer (stock crashes on one)."""
 
     targets = (edge.convolution.default,)
 

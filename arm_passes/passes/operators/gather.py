@@ -114,7 +114,7 @@ class DecomposeGatherPass(Rewrite):
     targets = (edge.gather.default, CAST)
 
     def decide(self, node: Node) -> Answer:
-        if node.target == CAST:  # To the int64 that torch wants of an index.
+        if node.target == CAST:  # The cast to int64 that torch requires for a gather's index.
             are_taken = (
                 x.target == edge.gather.default and x.args[0] is not node and self.decide(x)
                 for x in node.users
@@ -132,7 +132,8 @@ class DecomposeGatherPass(Rewrite):
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, index, rank = _stored(first_input(node)), first_input(operands(node)["index"]), len(shape_of(node))
         axis = operands(node)["dim"] % rank
-        for other in (each for each in range(rank) if each != axis):  # The index may be the smaller there.
+        # On the other axes, the index may be shorter than x.
+        for other in (each for each in range(rank) if each != axis):
             if not always_equal(shape_of(x)[other], shape_of(index)[other]):
                 x = build.slice(x, other, 0, shape_of(index)[other])
         order = [*(each for each in range(rank) if each != axis), axis]

@@ -26,7 +26,8 @@ def _border(build: Builder, x: Node, axis: int, count: Size, mode: str, at_end: 
 
 
 def _pad_from_ends(build: Builder, x: Node, axis: int, before: Size, after: Size, mode: str) -> Node:
-    # These comparisons are forbidden as guards, should an amount's sign vary.
+    # If an amount's sign varies with the size, these comparisons raise GuardError, and the pad stays on the
+    # CPU.
     crop = {axis: (before if before < 0 else 0, after if after < 0 else 0)}
     if mode == "circular":
         x, crop = fit(build, x, crop), {}

@@ -63,9 +63,10 @@ def _step(before: Size, after: Size, factor: float | None) -> tuple[Size, Size]:
 
 
 def _has_shortcuts(node: Node) -> Size:
-    """1 where torch's nearest kernel ignores the factor on an axis that keeps or doubles its size; else 0.
+    """1 if torch picks its kernel that ignores the factor on an axis that keeps or doubles its size; else 0.
 
-    It has two kernels, and takes that one for small results and for channels-last images of some depth.
+    torch has two kernels for nearest resizing. It picks this one for small results, and for channels-last
+    images with more than 3 channels.
     """
     _, channels, height, width = shape_of(node)
     if memory_order(first_input(node).meta["val"]) == (0, 2, 3, 1) and example_value(channels) > 3:
@@ -176,7 +177,7 @@ class DecomposeDynamicResizePass(Rewrite):
         return add_constant(self.exported_program, "resize", compute)
 
     def _corrections(self, build: Builder, before: Size, after: Size, factor: float | None) -> Node | None:
-        """What torch's rows differ by from the exact ones, if they ever do."""
+        """The offset of the rows that torch reads from the exact ones, as a tensor; None if always zero."""
         index, points = tabulate_all([before, after])  # type: ignore[misc]
         shortcuts, step = _has_shortcuts(build.source), factor and _step(before, after, factor)
         kernels = sorted(set(bounds(shortcuts)))

@@ -1,4 +1,4 @@
-"""The operators that only stock's passes lower, and the uses of them that those get wrong or cannot do."""
+"""Declines the uses of ``copy``, ``topk`` and ``index_put`` that stock's passes would get wrong."""
 
 import math
 
@@ -35,7 +35,7 @@ def _topk(node: Node) -> str | None:
 
 
 def _index_put(node: Node) -> str | None:
-    """A fill, or the unpooling of windows that overlap, rightly writes the same value to one place twice."""
+    """torch allows an index to repeat, and fills and unpooling rely on that. TOSA's ``SCATTER`` does not."""
     _, indices, values, accumulates = operands(node).values()
     while operator_of(values) in MOVES or values.target in (QUANTIZE, DEQUANTIZE):
         values = first_input(values)

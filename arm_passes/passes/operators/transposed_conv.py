@@ -1,8 +1,8 @@
 """Before quantization: a transposed convolution that is grouped, or one-dimensional
 -> one two-dimensional transposed convolution for each group, joined by ``cat``
 
-Stock gives a grouped one a scale for each input channel, where TOSA needs one for each output channel. That
-is the same for a depthwise one only. And it does not quantize a one-dimensional one.
+Stock gives a grouped one a scale for each input channel, where TOSA needs one for each output channel. The
+two agree only for a depthwise convolution. Stock also does not quantize a one-dimensional one.
 """
 
 from torch.fx import Node

@@ -56,7 +56,7 @@ def _triangle(node: Node, build: Builder) -> Node:
 
 
 def _scaled_difference(node: Node, build: Builder) -> Node | None:
-    """Stock drops the factor."""
+    """``rsub`` with ``alpha``, which stock would ignore."""
     x, other, alpha = operands(node).values()
     return None if alpha == 1 else build(node.target, build(aten.mul.Tensor, x, alpha), other)
 

@@ -22,7 +22,8 @@ class ClampSliceBoundsPass(Rewrite):
 
     def call(self, graph_module: GraphModule) -> PassResult:
         modified = False
-        for _ in graph_module.graph.nodes:  # A corrected length can put a later slice in the same position.
+        # Repeat: correcting one slice's length can make a later slice's length wrong.
+        for _ in graph_module.graph.nodes:
             if not super().call(graph_module).modified:
                 break
             graph_module, modified = self.retraced(graph_module), True

@@ -75,7 +75,7 @@ class KeepSizeDependentOpsPass(Rewrite):
 
 
 class UseScalarOverloadsPass(Rewrite):
-    """Ends the annotation pipeline. In the Tensor overload, exir would turn the kept size into a tensor."""
+    """Restores ``mul.Scalar`` and ``div.Scalar``. With the Tensor overload, exir makes the size a tensor."""
 
     targets = tuple(_SCALINGS)
 

@@ -15,7 +15,7 @@ from arm_passes.symbolic.ranges import bounds
 
 
 class LinearResizeAsBilinearPass(Respelling):
-    """Runs before quantization, and before exir decomposes."""
+    """Turns a linear or trilinear resize into bilinear ones, which exir does not decompose."""
 
     targets = (aten.upsample_linear1d.vec, aten.upsample_trilinear3d.vec)
 

@@ -1,8 +1,8 @@
 """Before quantization: ``y[:, 1:3] = v``, ``y += v`` and every other write in place
 -> the new value of ``y`` as a tensor of its own; a buffer or an input is written once, at the end
 
-Quantizing puts a copy behind each view, so stock loses a write through one. And it turns ``+=`` on a buffer
-into ``+``.
+Quantizing inserts q and dq after each view, which makes it a copy, so stock loses a write through a view.
+Stock also turns ``+=`` on a buffer into ``+``.
 """
 
 import math
@@ -26,7 +26,10 @@ _RESHAPES = COPIES | RESHAPES | {"dropout", "to", "type_as"}
 
 
 def _is_counter(write: Node) -> bool:
-    """Whether it counts a batch norm's batches. torch recognizes a norm in training by this write."""
+    """Whether ``write`` increments ``num_batches_tracked``.
+
+    That write must stay, because torchao's patterns for a batch norm in training include it.
+    """
     buffer: Any = write.args[0]
     return buffer.op == "get_attr" and not is_float(buffer) and not write.users and len(buffer.users) == 1
 
@@ -131,7 +134,7 @@ class _Memory:
             if step == 1 and any(map(_may_be_one, (start, shape[axis] - end))):
                 return parent, _overlaid(build, whole, part, axis, start)
             return parent, build(aten.slice_scatter.default, whole, part, axis, start, end, step)
-        # Any other view of the positions tells where each element goes.
+        # For any other view, apply it to a tensor of positions. That tells where each element goes.
         places = build.view(build(aten.arange.default, math.prod(shape)), shape)
         for each in steps:
             places = self._replay(each, places, build)

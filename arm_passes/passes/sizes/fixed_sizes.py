@@ -13,7 +13,7 @@ from arm_passes.upstream.torch_private import is_symbolic
 
 
 class SettleFixedSizesPass(GraphPass):
-    """Runs on the whole edge program."""
+    """Replaces each SymInt that has only one possible value by an int, in the whole edge program."""
 
     def is_due(self, module: GraphModule) -> bool:
         inputs = filter(is_tensor, module.graph.find_nodes(op="placeholder"))

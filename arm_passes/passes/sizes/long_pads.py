@@ -35,7 +35,7 @@ def _extended(build: Builder, x: Node, axis: int, at_end: bool, amount: Size, va
 
 
 class SplitLongPadsPass(Rewrite):
-    """Runs after every pass that emits a ``PAD``."""
+    """Replaces each padding amount that can exceed 255 by a concatenation."""
 
     targets = (tosa.PAD.default,)
 

@@ -1,8 +1,8 @@
 """An operator that uses a size as a number, such as ``x / n`` or ``full(shape, n)``
 -> the same operator on a tensor that holds the number
 
-A whole number is counted. A quantized real number, such as ``n ** -0.5``, is sliced from a table of its
-values, and so is one that will be rounded: TOSA's division is not exact.
+An integer is computed as a sum of that many ones. A real number such as ``n ** -0.5`` is looked up in a table
+of its values if it is quantized, or if it will be rounded, because TOSA's division is not exact.
 """
 
 from typing import Any

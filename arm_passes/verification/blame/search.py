@@ -26,7 +26,8 @@ from arm_passes.verification.report.data import Blame
 from arm_passes.verification.stepwise import InStep
 
 _QUANTIZED = (torch.int8, torch.uint8, torch.int16)
-# A right graph may be a little past the tolerance, by rounding. The pass at fault makes it much worse.
+# Rounding may put a right graph slightly past the tolerance. So a graph counts as wrong only if its excess is
+# at least _SURELY, or at least 1 / _JUMP of the next graph's.
 _JUMP, _SURELY = 8, 1000
 
 
@@ -106,8 +107,8 @@ def wrong_node(
 ) -> fx.Node | None:
     """Where ``after`` starts to go wrong, given its ``values`` and the ``right`` ones from before the pass.
 
-    Retracing renames nodes, so they are matched by value. A correct rewrite makes new values too, but it
-    ends in one that was there before; so the fault starts the run of new values that reaches the output.
+    Retracing renames nodes, so they are matched by value. A correct rewrite makes new intermediate values,
+    but its result existed before. So the fault is the first of the new values that lead to the output.
     """
     nodes = [node for node in after.graph.nodes if node.op != "output"]
     if len(values) < len(nodes):
@@ -173,7 +174,7 @@ def blame_passes(run_passes: Callable[[], object], inputs: Sequence[Any], measur
 
 
 def _measure_of(program: ExportedProgram, operands: Sequence[Any], tolerance: Tolerance) -> Measure:
-    """Against a delegate's own program, as it was before Arm's passes."""
+    """A measure that compares results with those of a delegate's own program, before Arm's passes."""
     original = Snapshot(program.graph_module, program)
     expected = simulate(original, operands)
     if not is_quantized(program):

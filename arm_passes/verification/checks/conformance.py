@@ -10,7 +10,8 @@ from typing import Any
 from arm_passes.running.pool import find_tool
 from arm_passes.verification.report.data import Finding
 
-_EXTENSIONS = {"cf": "controlflow", "var": "variable", "u55": None}  # Where tosa-opt's name is another.
+# Extensions that tosa-opt names differently.
+_EXTENSIONS = {"cf": "controlflow", "var": "variable", "u55": None}
 _ERROR = re.compile(r"error: (?:'tosa\.(\w+)' op )?(.*)")
 _MOVES = {"concat", "const", "identity", "pad", "reshape", "reverse", "slice", "tile", "transpose"}
 
@@ -45,8 +46,8 @@ def _violations(tosa: bytes, spec: Any, timeout: float) -> list[tuple[str, str]]
 def check_conformance(graphs: Iterable[bytes], spec: Any, timeout: float) -> list[Finding]:
     """The first fault and the first warning.
 
-    Arm's own static graphs move int32 about under the FP profile, which has no such operator on paper. Every
-    runtime of theirs takes that, so it is a warning.
+    Arm's own passes reshape and slice int32 tensors in the FP profile, which the specification does not
+    allow. Arm's runtimes accept it, so that is only a warning.
     """
     found: dict[bool, Finding] = {}
     for operator, text in (each for tosa in graphs for each in _violations(tosa, spec, timeout)):

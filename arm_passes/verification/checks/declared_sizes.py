@@ -24,7 +24,7 @@ from arm_passes.running.compare import Tolerance, compare
 from arm_passes.symbolic.ranges import shape_env_of, sizes_left_out
 from arm_passes.verification.report.data import Blame, Finding
 
-_SCAN = 1024  # sizes at the bottom of each range. Export's guards are consulted for the rest.
+_SCAN = 1024  # So many of the smallest sizes are tried one by one. Export's guards are read for the rest.
 
 
 def _is_bounded(limits: tuple[int, int | None]) -> bool:
@@ -59,7 +59,7 @@ def _holes(space: SizeSpace) -> Iterator[tuple[sympy.Symbol, Sizes]]:
 
 
 def _users_line(frame: Any) -> str | None:
-    """None if torch's own code asked the question."""
+    """The user's source line that caused a guard; None if torch's own code caused it."""
     if not hasattr(frame, "filename") or Path(frame.filename).is_relative_to(Path(torch.__file__).parent):
         return None
     file = frame.filename.removeprefix(os.getcwd() + os.sep)
@@ -67,7 +67,7 @@ def _users_line(frame: Any) -> str | None:
 
 
 def _assumption_broken_at(model: Model, shapes: Shapes) -> tuple[str, str | None]:
-    """In words, with the user's line. A saved program has lost both."""
+    """The guard that ``shapes`` break, and the user's line that caused it. A saved program has neither."""
     shape_env: Any = shape_env_of(model.program.graph_module)
     pairs = [
         pair

@@ -15,7 +15,7 @@ from arm_passes.verification.stepwise import InStep, Stray
 
 @dataclass(frozen=True)
 class Judgement:
-    """The errors are end to end: from the reference, and from the float model if that is another.
+    """``error`` is the outputs' distance from the lowered model, and ``float_error`` from the float one.
 
     For a file with scales of its own, ``beside_float`` has each call's outputs, with the float model's.
     """
@@ -69,7 +69,8 @@ class Judge:
         if tolerance.is_the_users and found.problem:
             return Judgement(found.error, problem=found.problem)
         if self.is_quantized and actual.inner is not None:
-            tolerance = Tolerance(steps=steps)  # The user's is for the whole model, and excuses no operator.
+            # The user's tolerance applies to the outputs only, not to each operator.
+            tolerance = Tolerance(steps=steps)
             problem = against(under(hook := InStep(actual.inner))).problem
             if (stray := hook.stray) and not problem:
                 problem = f"the result of {stray.node.name} {stray.problem}"
@@ -83,7 +84,7 @@ class Judge:
     def judge(
         self, calls: Sequence[Sample], results: Sequence[Result], floats: Sequence[Result]
     ) -> Judgement:
-        """Each call's reference starts from the state that the program had, which was compared before."""
+        """Judges calls in turn. The reference starts each from the state that the program really had."""
         state: State = {}
         found = []
         for turn, (call, actual, due) in enumerate(zip(calls, results, floats, strict=True)):

@@ -1,4 +1,4 @@
-"""The third link: runs the sizes, then shrinks and blames the first failure."""
+"""Runs the lowered program at each size, then finds the smallest failing size and the pass at fault."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -68,7 +68,7 @@ def check_numerics(
 ) -> tuple[list[Run], Outcome]:
     """Each group has the samples of each of its sizes.
 
-    A failure is shrunk with values from ``seed``, and laid to a pass by ``blamer``, if those are given.
+    With a ``seed``, the smallest failing size is searched for. With a ``blamer``, so is the pass at fault.
     """
     owners = {id(run): (trials, run) for trials, sizes in groups for run in trials.run_all(sizes, progress)}
     runs, trials = (

@@ -51,7 +51,7 @@ def rewritten_node(before: Snapshot, after: Snapshot, symbols: set[sympy.Basic])
 
 
 class EventRecorder(Observer):
-    """Collects ``events``. A raw SymInt is laid to the pass that brings it in, not those that carry it on."""
+    """Collects ``events``. A raw SymInt is blamed on the pass that adds it, not on later ones."""
 
     def __init__(self, progress: Callable[[str], None] | None = None) -> None:
         self.events: list[Event] = []

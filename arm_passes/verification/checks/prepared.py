@@ -1,4 +1,4 @@
-"""The first link: observers round nothing, so the prepared model must compute what the float model does."""
+"""Checks that the prepared model computes what the float one does. It must, since observers round nothing."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,7 @@ from arm_passes.verification.report.data import Finding, Outcome
 def check_prepared(
     original: EagerRunner, prepared: fx.GraphModule, samples: Sequence[Sample], annotate: Callable[[], object]
 ) -> list[Outcome]:
-    """Nothing if it does. ``annotate`` runs the quantizer's passes on the float model again."""
+    """Returns no outcome if the models agree. ``annotate`` reruns the quantizer's passes, for blame."""
     trials = Trials(EagerRunner(original.model, prepared), Judge(original, Tolerance()), original, jobs=1)
     runs = map(trials.run, sorted(samples, key=lambda each: each.volume))
     if (run := next((each for each in runs if each.trial.status == "failed"), None)) is None:

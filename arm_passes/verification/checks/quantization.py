@@ -1,4 +1,4 @@
-"""The second link: how much of the float model's signal is left after quantizing, and where it is lost."""
+"""Measures how much of the float model's signal is left after quantizing, and finds where it is lost."""
 
 import math
 from collections import defaultdict
@@ -17,15 +17,15 @@ from arm_passes.running.eager import EagerRunner, Hook
 from arm_passes.upstream.torch_private import pytree
 from arm_passes.verification.report.data import POOR, Finding, Layer
 
-_ANOTHER_MODEL = 10  # dB, with exact activations
-_CLEAN = 45  # dB: all that eight bits give, so a fall to here is no loss of a layer's own
+_ANOTHER_MODEL = 10  # dB. Below this SQNR with unrounded activations, it is a different model.
+_CLEAN = 45  # dB. The best SQNR of eight bits; a layer that reaches it has lost nothing.
 _FEW_STEPS = 12
 _LAYERS = 3
 
 
 @dataclass(frozen=True)
 class Quality:
-    """``sqnr`` is in dB for each output. For one such as an argmax, it is that of the floats behind it."""
+    """``sqnr`` is in dB for each output. For an output such as an argmax, it is that of its float input."""
 
     sqnr: list[float | None]
     layers: list[Layer]
@@ -78,7 +78,7 @@ def _cause(quantize: fx.Node, values: torch.Tensor) -> str | None:
 
 
 def _worst_layers(converted: EagerRunner, samples: Sequence[Sample]) -> list[Layer]:
-    """Those at which the SQNR falls most, and those whose range has a known fault."""
+    """The layers at which the SQNR falls most, and those whose range is taken up by a mask value."""
     exact, rounded = (
         defaultdict[fx.Node, list[torch.Tensor]](list),
         defaultdict[fx.Node, list[torch.Tensor]](list),
@@ -93,7 +93,8 @@ def _worst_layers(converted: EagerRunner, samples: Sequence[Sample]) -> list[Lay
         for node, got, due in pairs
         if [a.shape for a in got] == [b.shape for b in due]
     }
-    # A loss counts as far as it lasts: a mean near 0 has hardly any signal, and takes none from what follows.
+    # A layer's low SQNR counts only if its readers' is low too. A mean near 0 has a low SQNR, for example,
+    # but does no harm.
     following: dict[fx.Node, float] = {}
     for node in reversed(nodes):
         following[node] = min((own.get(user, following[user]) for user in node.users), default=_CLEAN)

@@ -95,7 +95,7 @@ class Trials:
         return Run(sample, trial, found, has_nan)
 
     def run_size(self, samples: Sequence[Sample]) -> Run:
-        """One trial for a typical sample and its variants. Unless one fails, its errors are the first's."""
+        """Runs a sample and its variants. Returns the first failure, or else the first that passed."""
         first = self.run(samples[0])
         variants = samples[1:]
         if first.has_nan and first.trial.status == "skipped":  # Other values may be in the model's domain.

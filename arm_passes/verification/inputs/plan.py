@@ -67,7 +67,10 @@ def with_sizes(
 def with_boundaries(
     model: Model, samples: list[Sample], wanted: Sequence[Sizes], options: Options
 ) -> list[Sample]:
-    """Sizes at which the graph changes course replace random ones. By default a few more may run."""
+    """Replaces random samples by the ``wanted`` sizes, at which a remainder or a limit in the graph changes.
+
+    Unless the user has set ``--trials``, up to ``_MORE_TRIALS`` samples may be added.
+    """
     spare = [each for each in samples if each.why == "random"]
     wanted = wanted[: len(spare) + (_MORE_TRIALS if options.trials == Options.trials else 0)]
     wanted = [each for each in wanted if model.space.elements(each) <= options.max_elements]

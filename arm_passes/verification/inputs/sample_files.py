@@ -72,7 +72,7 @@ def _unstacked(model: Model, stored: Any) -> Any:
 
 
 def _batched(model: Model) -> list[str]:
-    """The inputs whose first axis is surely no length: images, and those that name it a batch."""
+    """The inputs whose first axis is surely a batch: those of rank 4 or more, or with a Dim named so."""
     space = model.space
     return [
         name

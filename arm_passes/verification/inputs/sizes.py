@@ -16,7 +16,7 @@ from arm_passes.model.shapes import format_shapes
 from arm_passes.model.sizes import Sizes, SizeSpace, expression, value_at
 from arm_passes.upstream.torch_private import schema_of
 
-_SCAN = 512  # sizes of one symbol that are searched without running anything
+_SCAN = 512  # How many sizes of one symbol are searched, without running the model.
 _GROWTH = 16  # how far past the limit for inputs an intermediate tensor may grow
 
 

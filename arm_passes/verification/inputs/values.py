@@ -59,7 +59,7 @@ def _resize(
     written = [size for size, is_written in tables_of(node) if is_written]
     if written and example.unique().numel() == example.numel():  # Writing twice to one place is undefined.
         return ((example.min() + torch.arange(math.prod(shape))) % min(written)).reshape(shape)
-    return tiled(example, shape)  # Token ids, positions and masks are valid by their arrangement too.
+    return tiled(example, shape)  # Token ids, positions and masks may be invalid if shuffled.
 
 
 def make_sample(model: Model, sizes: Sizes, why: str, seed: int, *, given: bool = False) -> Sample:

@@ -30,7 +30,7 @@ def _other_integers(node: fx.Node, value: torch.Tensor, generator: torch.Generat
         size = min(size for size, _ in tables)
         if (
             any(is_written for _, is_written in tables) and value.numel() <= size
-        ):  # Twice to one place is undefined.
+        ):  # Writing twice to one position is undefined.
             return torch.randperm(size, generator=generator)[: value.numel()].reshape(value.shape)
         drawn = torch.randint(size, value.shape, generator=generator)
         drawn.view(-1)[0], drawn.view(-1)[-1] = 0, size - 1
@@ -132,7 +132,7 @@ def branches_of(sample: Sample, depth: int) -> list[Sample]:
 
 
 def calls_of(model: Model, sample: Sample, has_state: bool) -> list[Sample]:
-    """The calls on one instance. They follow from ``sample`` alone, so that a reproducer needs no more."""
+    """The calls to make in turn on one instance. They depend only on ``sample``, which a reproducer has."""
 
     def later(turn: int) -> list[Any]:
         named = zip(model.space.names, sample.inputs, strict=True)

@@ -1,4 +1,4 @@
-"""Takes each delegate through the rules, and finds the sizes at which its graph changes course."""
+"""Checks the size rules of each delegate's TOSA operators, and finds boundary sizes that are worth a run."""
 
 import contextlib
 import random
@@ -25,9 +25,9 @@ _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
 
 @dataclass
 class Attempt:
-    """Proved unless there is an ``obstacle``. If a condition is ``broken`` at some sizes, it says which.
+    """The result of a proof. It holds unless there is an ``obstacle``; ``broken`` is a counterexample.
 
-    ``boundaries`` are few sizes that, with those already chosen, meet each remainder and limit in the graph.
+    ``boundaries`` are further sizes to run, so that each remainder and each limit in the graph is reached.
     """
 
     conditions: int = 0
@@ -41,7 +41,7 @@ class _Broken(Exception):
 
 
 def _points(space: SizeSpace, chosen: Sequence[Sizes]) -> list[Sizes]:
-    """The smallest come first, and the ``chosen`` last."""
+    """The sizes at which every term is evaluated: the smallest first, and the ``chosen`` ones last."""
     tops = {s: min(low + _LINE, high or low + _LINE) for s, (low, high) in space.ranges.items()}
     starts = [space.smallest, space.example][: len(tops)]
     points = [
@@ -118,7 +118,8 @@ def _boundaries(algebra: Algebra, space: SizeSpace, chosen: int, top: Sizes) -> 
     table, found = np.array([each & runnable for each in rows], bool).reshape(-1, len(runnable)), []
     while table.any():
         point = int(table.sum(0).argmax())
-        found += [algebra.points[point]] * space.admits(algebra.points[point])
+        if space.admits(algebra.points[point]):
+            found.append(algebra.points[point])
         table = table[~table[:, point]]
     return found
 
@@ -128,7 +129,7 @@ def prove(model: Model, method: Method, is_8k: bool, chosen: Sequence[Sizes]) ->
     space = model.space
     prover = _Prover(algebra := Algebra(space.ranges, _points(space, chosen)), is_8k)
     for guard in sizes_left_out(shape_env_of(model.program.graph_module)):
-        with contextlib.suppress(Unprovable):  # Then more is proved than is needed.
+        with contextlib.suppress(Unprovable):  # Without the guard, the proof only covers more sizes.
             algebra.assume(algebra.read(guard))
     try:
         with contextlib.suppress(_Broken):

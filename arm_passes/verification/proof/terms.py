@@ -17,7 +17,7 @@ import z3
 
 from arm_passes.model.sizes import Sizes
 
-_EFFORT = 3_000_000  # z3's own unit, so that the answer does not depend on the machine: about a second
+_EFFORT = 3_000_000  # z3's resource limit, about a second. Unlike a timeout, it is the same on any machine.
 
 
 class Unprovable(Exception):
@@ -75,7 +75,8 @@ class Algebra:
         if formula.get_id() in self._proved or z3.is_true(z3.simplify(formula, som=True, arith_lhs=True)):
             return True
         solver = z3.Solver()
-        solver.set(rlimit=_EFFORT, ctrl_c=False)  # Its handler would leave our later waits deaf to Ctrl-C.
+        # z3's own handler would keep Ctrl-C from working afterwards.
+        solver.set(rlimit=_EFFORT, ctrl_c=False)
         solver.add(*self._given, z3.Not(formula))
         if (answer := solver.check()) == z3.sat:
             return {s: solver.model().eval(each.formula, True).as_long() for s, each in self.symbols.items()}
@@ -84,7 +85,7 @@ class Algebra:
         return answer == z3.unsat
 
     def refute(self, fact: Fact, with_solver: bool = True) -> Sizes | bool:
-        """As ``_search``. The earliest point wins."""
+        """Sizes at which ``fact`` is false, small ones first; True if it holds; False if undecided."""
         if not isinstance(fact, Term):
             return fact or self.points[int(self.valid.argmax())]
         if (broken := self.valid & ~fact.values).any():

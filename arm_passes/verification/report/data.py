@@ -79,7 +79,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Layer:
-    """A quantized layer's result: its SQNR in dB, and the ``cause`` of a poor range if one is seen."""
+    """A quantized layer's SQNR in dB, and the ``cause`` of a poor quantization range if one was found."""
 
     node: str
     operator: str

@@ -10,7 +10,7 @@ from torch.export import Dim
 
 import arm_passes
 from arm_passes import CpuFallbackWarning
-from arm_passes.lowering.partition import plan, trial
+from arm_passes.lowering.partition import dry_run, plan
 from arm_passes.lowering.partition.interface import InterfaceError, check_interface
 from arm_passes.passes import pipeline
 from arm_passes.passes.base.rewrite import Declined
@@ -60,7 +60,7 @@ def decline(self, node, build):
 NET = _layers("", lambda: [nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), nn.Tanh()], IMAGE, HW)
 
 
-def test_a_wrapper_that_copies_the_tags_keeps_trial_lowering(executor, monkeypatch):
+def test_a_wrapper_that_copies_the_tags_keeps_the_dry_run(executor, monkeypatch):
     monkeypatch.setattr(RewriteDynamicMaxPoolPass, "rewrite", decline)
     program, module, sizes = harness.prepare(NET, harness.FLOAT)
     with pytest.warns(CpuFallbackWarning, match="planted"):
@@ -81,8 +81,10 @@ def test_what_a_wrapper_keeps_out_stays_out(monkeypatch):
     ]
 
 
-def test_a_failure_that_blames_nothing_ends_the_trials(monkeypatch):
-    monkeypatch.setattr(plan, "try_partitions", lambda *_: [trial.Failure([], "planted", "APass", KeyError)])
+def test_a_failure_that_blames_nothing_ends_the_dry_runs(monkeypatch):
+    monkeypatch.setattr(
+        plan, "try_partitions", lambda *_: [dry_run.Failure([], "planted", "APass", KeyError)]
+    )
     with pytest.warns(CpuFallbackWarning, match="planted"):
         assert harness.lower(harness.prepare(NET, harness.FLOAT)[0], harness.FLOAT).delegates == []
 

@@ -1,6 +1,6 @@
-"""Lowers partitions ahead of exir, so that one that fails can still be left on the CPU.
+"""The dry run: lowers partitions before exir does, so that one that fails can still stay on the CPU.
 
-A partition that lowers is not lowered twice: the backend picks its TOSA up.
+A partition is not lowered twice: the backend reuses the TOSA of its dry run.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from arm_passes.lowering.fallback import is_operator
 from arm_passes.lowering.faults import is_our_bug, warn_of_bug
-from arm_passes.lowering.marks import TrialResults, fingerprint, origin_of
+from arm_passes.lowering.marks import DryRunResults, fingerprint, origin_of
 from arm_passes.lowering.partition.interface import check_inputs_are_read, check_interface
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.driver import observing
@@ -60,9 +60,9 @@ def failure_of(error: Exception, pass_name: str | None, everything: list[str]) -
 
 
 def try_partitions(
-    program: ExportedProgram, tags: dict[str, Any], delegation: Any, results: TrialResults
+    program: ExportedProgram, tags: dict[str, Any], delegation: Any, results: DryRunResults
 ) -> list[Failure]:
-    """Lowers each partition of ``program``, which this spoils, into ``results``, and returns what failed."""
+    """Lowers each partition into ``results``, and returns the failures. ``program`` is unusable after."""
     failures, earlier = [], dict(results.lowered)
     results.lowered.clear()
     for partition in exir.extract_partitions(program, tags):
