@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from executorch.exir import EdgeCompileConfig, to_edge
 from torch.export import ExportedProgram
 
 from arm_passes.buckets.program import BucketedProgram
@@ -25,7 +26,8 @@ from arm_passes.running.compare import Tolerance, compare
 from arm_passes.running.reference import Executor
 from arm_passes.symbolic import find_raw_symints
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
-from arm_passes.upstream import exir, tools
+from arm_passes.upstream import exir
+from arm_passes.upstream.arm import TosaLoweringContext
 from arm_passes.verification.api import quiet
 from arm_passes.verification.blame.nodes import blame_on
 from arm_passes.verification.blame.search import wrong_node
@@ -66,8 +68,6 @@ def _apply(graph_pass: Any, program: ExportedProgram) -> str:
 
 
 def _to_edge(program: ExportedProgram) -> ExportedProgram:
-    from executorch.exir import EdgeCompileConfig, to_edge
-
     # Arm's partitioner keeps linear whole for its own passes.
     config = EdgeCompileConfig(_check_ir_validity=False, preserve_ops=[torch.ops.aten.linear.default])
     return to_edge(program, compile_config=config).exported_program()
@@ -165,7 +165,7 @@ def check_pass(
         tolerance = Tolerance(atol, rtol, output_steps(reference.program))
         program = _to_edge(reference.program)
         shape_env = shape_env_of(program.graph_module)
-        with tools.lowering_context(parsed.compile_spec, shape_env):
+        with TosaLoweringContext(parsed.spec, shape_env):
             passes = [_apply(each, program) for each in before]
             start = Snapshot(program.graph_module, program, passes)
             listing, since = str(start), len(shape_env.guards) if shape_env else 0

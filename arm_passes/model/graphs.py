@@ -1,6 +1,6 @@
 """Reads and calls the graph of an exported or lowered program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream.arm import aten_op
 from arm_passes.upstream.torch_private import (
     pytree,
@@ -39,12 +38,6 @@ def changed(before: dict[Any, Any], after: dict[Any, Any]) -> dict[Any, torch.Te
     return {
         key: each for key, each in tensors.items() if was_written(each) or not torch.equal(each, before[key])
     }
-
-
-def all_nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
-    """The nodes of ``module`` and of its control-flow submodules."""
-    for each in graph_modules(module):
-        yield from each.graph.nodes
 
 
 def operator_name(node: fx.Node) -> str:

@@ -13,10 +13,10 @@ from torch.export import ExportedProgram
 
 from arm_passes.lowering.fallback import cpu_operator, is_operator
 from arm_passes.lowering.records import CpuOperator
-from arm_passes.model.graphs import all_nodes
 from arm_passes.model.shapes import Shapes
 from arm_passes.model.target import Target
 from arm_passes.symbolic.names import dimension_names, in_plain_words
+from arm_passes.symbolic.raw import all_nodes
 from arm_passes.upstream import hardware, tools
 
 EDGE_CONFIG = EdgeCompileConfig(_check_ir_validity=False)

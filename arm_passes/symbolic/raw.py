@@ -27,6 +27,11 @@ def graph_modules(root: torch.nn.Module) -> list[GraphModule]:
     return [module for module in root.modules() if isinstance(module, GraphModule)]
 
 
+def all_nodes(root: torch.nn.Module) -> list[Node]:
+    """The nodes of ``root`` and of its control-flow submodules."""
+    return [node for module in graph_modules(root) for node in module.graph.nodes]
+
+
 def raw_values(arguments: Any) -> list[Any]:
     """The symbolic values in a nest of arguments."""
     found: list[Any] = []

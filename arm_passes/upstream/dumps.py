@@ -11,6 +11,8 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
+from arm_passes.upstream.arm import TAG
+
 
 @contextmanager
 def collecting_dumps(compile_spec: Any) -> Iterator[tuple[Any, dict[str, bytes]]]:
@@ -26,7 +28,7 @@ def collecting_dumps(compile_spec: Any) -> Iterator[tuple[Any, dict[str, bytes]]
 
 def write_dumps(files: dict[str, bytes], compile_spec: Any, partition: ExportedProgram) -> None:
     """Writes the files of a dry run. Their names hold the partition's tag, which may have changed since."""
-    tags = (node.meta.get("delegation_tag") for node in partition.graph.nodes if node.op == "call_function")
+    tags = (node.meta.get(TAG) for node in partition.graph.nodes if node.op == "call_function")
     tag = Counter(filter(None, tags)).most_common(1)[0][0] if files else ""
     for name, data in files.items():
         (folder := Path(compile_spec.path_for_intermediates)).mkdir(parents=True, exist_ok=True)

@@ -81,11 +81,6 @@ def rejection_reasons(partitioner: Any) -> dict[fx.Node, str]:
     return reasons
 
 
-def lowering_context(compile_spec: Any, shape_env: Any) -> contextlib.AbstractContextManager:
-    """The context in which Arm's passes and the TOSA dialect look up the target."""
-    return import_module(f"{_ARM}.tosa.specification").TosaLoweringContext(compile_spec.tosa_spec, shape_env)
-
-
 def allow_any_operator(program: ExportedProgram) -> None:
     """Lets ``torch.export`` save a program from the middle of a pipeline."""
     program._verifiers = [_any_operator_verifier()]

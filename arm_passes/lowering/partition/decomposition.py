@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from arm_passes.passes.base.nodes import aten
-from arm_passes.symbolic.raw import graph_modules
+from arm_passes.symbolic.raw import all_nodes
 from arm_passes.upstream.arm import aten_op
 from arm_passes.upstream.torch_private import FakeTensorMode
 
@@ -35,7 +35,7 @@ def uniformly_kept(
 
     Given a list without a filter, exir traces the program once less, which is a fifth of all its time.
     """
-    nodes = [node for module in graph_modules(program.graph_module) for node in module.graph.nodes]
+    nodes = all_nodes(program.graph_module)
     for node in nodes:
         is_lowered = aten_op(node.target) is not node.target or hasattr(
             program.graph_module, "lowered_module_0"

@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from arm_passes.symbolic.canonical import is_size_node
-from arm_passes.symbolic.raw import graph_modules
+from arm_passes.symbolic.raw import all_nodes
 from arm_passes.upstream.arm import TAG
 
 
@@ -21,7 +21,7 @@ def _escapes_as_int64(node: Node) -> bool:
 
 def late_reasons(program: ExportedProgram, tags: Container[str], spec: Any) -> Iterator[tuple[Node, str]]:
     """Each node with one of the ``tags`` that must stay on the CPU after all, and why."""
-    for node in (node for module in graph_modules(program.graph_module) for node in module.graph.nodes):
+    for node in all_nodes(program.graph_module):
         if node.op != "call_function" or node.meta.get(TAG) not in tags:
             continue
         if _escapes_as_int64(node) and not spec.support_extension("int64"):

@@ -19,7 +19,7 @@ from arm_passes.passes.prepare.unquantizable import exceeds_float32, unquantizab
 from arm_passes.symbolic.canonical import is_size_node, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import declare_ranges, example_value, shape_env_of
-from arm_passes.symbolic.raw import graph_modules
+from arm_passes.symbolic.raw import all_nodes, graph_modules
 from arm_passes.upstream.arm import ANNOTATION_INFO
 from arm_passes.upstream.hooks import HookedQuantizer
 from arm_passes.upstream.retrace import with_generated_code
@@ -40,7 +40,7 @@ def _adaptive_maximum_of(node: Node) -> Node | None:
 def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
     """Hides from Arm's annotators what must stay float, and size nodes, which they would take for tensors."""
     saved, in_float = [], unquantizable(model)
-    for node in (node for module in graph_modules(model) for node in module.graph.nodes):
+    for node in all_nodes(model):
         if node.op != "call_function":
             continue
         before = node.target, node.args, node.kwargs

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.base.kinds import COMPARISONS
+from arm_passes.passes.base.kinds import ARITHMETIC, COMPARISONS
 from arm_passes.passes.base.nodes import (
     aten,
     dtype_of,
@@ -66,8 +66,8 @@ class PromoteOperandsPass(Respelling):
     """Casts the integer or boolean operand of an operator that computes in float."""
 
     targets = in_both_dialects(
-        *(f"{name}.{form}" for name in ("add", "sub", "mul", "div") for form in ("Tensor", "Scalar")),
-        *(f"{name}.Tensor" for name in (*_ROUNDS_UP, "eq", "ne")),
+        *(f"{name}.{form}" for name in ARITHMETIC for form in ("Tensor", "Scalar")),
+        *(f"{name}.Tensor" for name in COMPARISONS),
         *("maximum.default", "minimum.default", "where.self"),
     )
     targets += (aten.to.dtype,)

@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.kinds import CONVOLUTIONS, MOVES
 from arm_passes.passes.base.nodes import is_float, operands, operator_of
-from arm_passes.symbolic.raw import graph_modules
+from arm_passes.symbolic.raw import all_nodes
 
 # These rearrange the elements of their first operand.
 MOVING = MOVES | {"detach_", "dropout", "index", "index_select", "movedim", "repeat_interleave", "tile"}
@@ -67,9 +67,8 @@ def _passes_on(node: Node, is_reduced: bool) -> bool:
 
 def holders_of_infinity(graph_module: GraphModule) -> set[Node]:
     """The nodes whose result may hold an infinity or another mask value."""
-    nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
     is_reduced: dict[Node, bool] = {}
-    for node in nodes:
+    for node in all_nodes(graph_module):
         inputs = [is_reduced[each] for each in node.all_input_nodes if each in is_reduced]
         if _is_source(node) and _passes_on(node, False):
             is_reduced[node] = False
@@ -81,6 +80,5 @@ def holders_of_infinity(graph_module: GraphModule) -> set[Node]:
 def carriers_of_infinity(graph_module: GraphModule) -> set[Node]:
     """The nodes that give or read such a value, and so cannot be quantized."""
     holders = holders_of_infinity(graph_module)
-    nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
-    calls = (node for node in nodes if node.op == "call_function")
+    calls = (node for node in all_nodes(graph_module) if node.op == "call_function")
     return holders | {x for x in calls if _is_source(x) or not holders.isdisjoint(x.all_input_nodes)}

@@ -12,7 +12,7 @@ from arm_passes.passes.base.kinds import CASTS, FILLS
 from arm_passes.passes.base.nodes import is_float, is_tensor, operands, operator_of
 from arm_passes.passes.base.rewrite import GraphPass
 from arm_passes.passes.masks.infinities import carriers_of_infinity
-from arm_passes.symbolic.raw import graph_modules
+from arm_passes.symbolic.raw import all_nodes
 from arm_passes.upstream.arm import DISALLOW_TFA
 from arm_passes.upstream.torch_private import pytree
 
@@ -37,7 +37,7 @@ def _is_mixed(node: Node) -> bool:
 
 def unquantizable(graph_module: GraphModule) -> set[Node]:
     """The operators that must stay in their own dtype."""
-    nodes = (node for module in graph_modules(graph_module) for node in module.graph.nodes)
+    nodes = all_nodes(graph_module)
     found = {
         node for node in nodes if any(map(exceeds_float32, (node, *node.all_input_nodes))) or _is_mixed(node)
     }

@@ -53,7 +53,7 @@ class _History(Observer):
     def __init__(self) -> None:
         self.snapshots: list[tuple[str, Snapshot]] = []
         self._passes: list[str] = []
-        self._module: fx.GraphModule | None = None
+        self._is_nested = False
 
     def pass_started(self, step: Step) -> None:
         if not self.snapshots:
@@ -62,14 +62,11 @@ class _History(Observer):
     def pass_finished(self, step: Step) -> None:
         self._passes.append(step.name)
         # The pipeline runs again on each branch of a conditional, which cannot be run alone.
-        nested = step.name == self._passes[0] and len(self._passes) > 1 and step.program is not None
-        if nested or self._module is None:
-            self._module = None
-        elif step.modified or is_users_pass(step.graph_pass):
+        self._is_nested |= step.name == self._passes[0] and len(self._passes) > 1 and step.program is not None
+        if not self._is_nested and (step.modified or is_users_pass(step.graph_pass)):
             self._keep(step.name, step)
 
     def _keep(self, name: str, step: Step) -> None:
-        self._module = step.graph_module
         self.snapshots.append((name, Snapshot(step.graph_module, step.program, self._passes)))
 
 

@@ -11,6 +11,7 @@ from torch.fx.node import map_aggregate
 from arm_passes.model.graphs import call_with_control_flow, is_dequantize, is_quantize, operator_name
 from arm_passes.model.sizes import bind, expression, value_at
 from arm_passes.passes.base.kinds import CASTS, JOINS, MOVES, PICKS, SPLITS
+from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.torch_private import pytree
 from arm_passes.verification.blame.snapshot import Snapshot
 from arm_passes.verification.blame.tosa_ops import OPERATORS, ZERO_POINT_OPERANDS
@@ -100,7 +101,7 @@ def trace(
     sizes = {**{expr: size for expr, size in dimensions if expr.free_symbols}, **bind(dimensions)}
 
     def resolve(argument: Any) -> Any:
-        if isinstance(argument, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        if isinstance(argument, SYMBOLIC):
             if (value := value_at(argument, sizes)) is None:
                 raise NotImplementedError(f"the raw size {argument}")
             return value

@@ -12,6 +12,7 @@ from torch import fx
 from arm_passes.lowering.provenance import source_line
 from arm_passes.model.graphs import State, is_dequantize, is_quantize, operator_name, short_name
 from arm_passes.model.samples import Sample
+from arm_passes.passes.base.nodes import is_float
 from arm_passes.running.compare import decibels, output_names
 from arm_passes.running.eager import EagerRunner, Hook
 from arm_passes.upstream.torch_private import pytree
@@ -132,18 +133,13 @@ def sqnr_of(actual: Sequence[Sequence[Any]], expected: Sequence[Sequence[Any]]) 
     return found
 
 
-def _is_float(node: Any) -> bool:
-    value = node.meta.get("val") if isinstance(node, fx.Node) else None
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
-
-
 def _decision_behind(output: Any) -> fx.Node | None:
     """The nearest operator, such as an argmax, that makes an integer or boolean ``output`` from floats."""
-    waiting = [output] if isinstance(output, fx.Node) and not _is_float(output) else []
+    waiting = [output] if isinstance(output, fx.Node) and not is_float(output) else []
     for node in waiting:
         if not isinstance(node.meta.get("val"), (torch.Tensor, tuple, list)):
             continue  # A size does not depend on the values.
-        if any(map(_is_float, node.all_input_nodes)) and node.target is not torch.ops.higher_order.cond:
+        if any(map(is_float, node.all_input_nodes)) and node.target is not torch.ops.higher_order.cond:
             return node
         waiting += [each for each in node.all_input_nodes if each not in waiting]
     return None

@@ -7,9 +7,10 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from arm_passes.model.exported import Model
-from arm_passes.model.graphs import all_nodes, operator_name
+from arm_passes.model.graphs import operator_name
 from arm_passes.model.sizes import expression, user_placeholders
 from arm_passes.running.compare import Tolerance, compare
+from arm_passes.symbolic.raw import all_nodes, graph_modules
 from arm_passes.upstream import tools
 from arm_passes.upstream.arm import aten_op
 from arm_passes.upstream.torch_private import pytree
@@ -49,9 +50,8 @@ def make_portable(program: ExportedProgram) -> None:
             node.graph.erase_node(node)
         else:
             node.target = aten_op(node.target)
-    for module in program.graph_module.modules():
-        if isinstance(module, fx.GraphModule):
-            module.recompile()
+    for module in graph_modules(program.graph_module):
+        module.recompile()
     tools.allow_any_operator(program)
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from arm_passes.model.graphs import all_nodes
 from arm_passes.model.shapes import format_shapes
 from arm_passes.model.sizes import Sizes, SizeSpace, expression, value_at
+from arm_passes.symbolic.raw import all_nodes
 from arm_passes.upstream.torch_private import schema_of
 
 _SCAN = 512  # How many sizes of one symbol are searched, without running the model.

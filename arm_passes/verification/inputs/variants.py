@@ -10,9 +10,10 @@ import torch
 from torch import fx
 
 from arm_passes.model.exported import Model
-from arm_passes.model.graphs import all_nodes, short_name
+from arm_passes.model.graphs import short_name
 from arm_passes.model.samples import Sample, laid_out_as
 from arm_passes.model.sizes import user_placeholders
+from arm_passes.symbolic.raw import all_nodes
 from arm_passes.upstream.torch_private import pytree
 from arm_passes.verification.inputs.values import is_mask, tables_of
 
