@@ -136,8 +136,8 @@ TABLE: dict[Stage, list[Row]] = {
         Row(variance.DecomposeDynamicVariancePass, "DecomposeVarPass", DYNAMIC),
         Row(keep_for_quantization.KeepSizeDependentOpsPass, "DecomposeMeanDimPass", DYNAMIC),
         Row(rank_zero.KeepRankZeroPass, "ScalarsToAttributePass"),
-        # After the stock pass that turns Scalar overloads into Tensor ones.
-        Row(keep_for_quantization.UseScalarOverloadsPass, "DeduplicateGetAttrPass", DYNAMIC),
+        # That stock pass crashes on a size in a Tensor overload.
+        Row(keep_for_quantization.UseScalarOverloadsPass, "ScalarsToAttributePass", DYNAMIC),
         # It leaves an edge operator, which cannot be quantized. The backend runs it again.
         Row(DROP, "DecomposeDynamicFullPass", DYNAMIC),
     ],

@@ -72,7 +72,7 @@ class _PassRunner:
                 step.modified |= _make_legal(step.graph_module)
         except Exception as error:
             if not hasattr(error, "node"):
-                error.node = find_culprit(error, graph_module, self._run)  # type: ignore[attr-defined]
+                error.node = find_culprit(error, graph_module, self._run_regardless)  # type: ignore[attr-defined]
             for observer in watchers:
                 observer.pass_failed(step, error)
             raise
@@ -87,19 +87,19 @@ class _PassRunner:
         """
         if not self.correcting or _stage.get() is Stage.BACKEND or is_users_pass(self.graph_pass):
             self.checkpoint.clear()
-            return self._run(graph_module)
+            return self._run(graph_module, self.graph_pass)
         if not self.checkpoint:
             self.checkpoint.append(retrace.copy_of(graph_module))
         (before,), has_hidden = self.checkpoint, False
         while True:
             try:
-                result = self._run(graph_module)
+                result = self._run(graph_module, self.graph_pass)
                 break
             except (UnsupportedReleaseError, MemoryError):
                 raise
             except Exception as error:
                 if is_our_bug(error, self.graph_pass) or not (
-                    culprit := find_culprit(error, before, self._run)
+                    culprit := find_culprit(error, before, self._run_regardless)
                 ):
                     raise
                 if not isinstance(error, EXPECTED):
@@ -113,8 +113,15 @@ class _PassRunner:
             self.checkpoint.clear()
         return result
 
-    def _run(self, graph_module: GraphModule) -> PassResult | None:
+    def _run_regardless(self, graph_module: GraphModule) -> PassResult | None:
+        """Arm skips a pass that has nothing to do, which would hide the operator on which it fails."""
         graph_pass = self.graph_pass
+        if hasattr(graph_pass, "should_run_pass"):
+            graph_pass = copy.copy(graph_pass)
+            graph_pass.should_run_pass = lambda _: True
+        return self._run(graph_module, graph_pass)
+
+    def _run(self, graph_module: GraphModule, graph_pass: Any) -> PassResult | None:
         with ExitStack() as stack:
             # A user's pass runs as it was written, so that an observer sees what it really does.
             if self.correcting and not is_users_pass(graph_pass):

@@ -78,7 +78,7 @@ def _raising(*_):
 
 @pytest.mark.parametrize("cls", [PromoteOperandsPass, stock_pass("DecomposeLayerNormPass")])
 def test_a_pass_that_crashes_is_not_skipped(monkeypatch, cls):
-    monkeypatch.setattr(cls, "__call__", _raising)
+    monkeypatch.setattr(cls, "call", _raising)
     with pytest.raises(Exception) as raised:
         prepared_targets(ours(), nn.LayerNorm(4))
     assert root_cause(raised.value).args == ("planted",)
