@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from arm_passes.lowering.pipeline.pass_list import pass_list
     from arm_passes.lowering.pipeline.quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
     from arm_passes.lowering.records import CpuFallbackWarning, CpuOperator, InternalErrorWarning
+    from arm_passes.model.accuracy.api import quantize
     from arm_passes.verification.api import verify
     from arm_passes.verification.report.report import Report
 
@@ -30,6 +31,7 @@ _HOMES = {
     "VgfQuantizer": "lowering.pipeline.quantizer",
     "corrected_class": "lowering.drop_in",
     "pass_list": "lowering.pipeline.pass_list",
+    "quantize": "model.accuracy.api",
     "verify": "verification.api",
 }
 
@@ -46,6 +48,7 @@ __all__ = [
     "VgfQuantizer",
     "corrected_class",
     "pass_list",
+    "quantize",
     "verify",
 ]
 

@@ -65,6 +65,8 @@ def _parser() -> argparse.ArgumentParser:
     add("-t", "--target", help=f"{targets}; INT quantizes (default: {Options.target})")
     add("--stock", action="store_true", help="lower with unmodified ExecuTorch, for comparison")
     add("--quantize", action="store_true", help="quantize even if the target also supports float")
+    bits = "bits for each quantized activation: 8, or 16 for transformers (default: 8)"
+    add("--activations", type=int, metavar="BITS", help=bits)
     repeated: dict[str, Any] = {"action": "append", "metavar": "FILE"}
     calibration = (
         f"calibrate on the samples in FILE, or give '{EXAMPLE}' to use the model's example inputs; "

@@ -62,7 +62,5 @@ def convert_parts(
             model = part.original
             fixed = None if model.space.ranges else model.space.shapes({})
             calibrate(model, graph, (resized(model, each, fixed) if fixed else each for each in samples))
-    return [
-        Part(each.original, convert(each.original, graph), each.buckets)
-        for each, graph in zip(parts, prepared, strict=True)
-    ]
+    converted = convert([each.original for each in parts], prepared)
+    return [Part(each.original, model, each.buckets) for each, model in zip(parts, converted, strict=True)]

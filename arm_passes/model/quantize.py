@@ -1,6 +1,7 @@
 """Quantizes a program once, so that all its sizes share every scale and zero point."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +9,11 @@ from torch import fx
 from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from arm_passes.model.exported import Model, export_like
+from arm_passes.model.accuracy.channels import measure_channels
+from arm_passes.model.accuracy.quantizer import SixteenBits
+from arm_passes.model.accuracy.ranges import RangeObserver, choose_ranges
+from arm_passes.model.accuracy.weights import correct_weights, record_inputs
+from arm_passes.model.exported import Model, cloned, export_like
 from arm_passes.model.graphs import is_dequantize, returned_nodes
 from arm_passes.model.sizes import user_placeholders
 from arm_passes.upstream.torch_private import schema_of
@@ -27,30 +32,50 @@ def why_not_to_quantize(program: ExportedProgram | torch.nn.Module, spec: Any, a
     return "stays float" if spec.support_float() and not asked else None
 
 
-def prepare(model: Model, quantizer: Any) -> fx.GraphModule:
-    return prepare_pt2e(model.program.module(check_guards=False), quantizer)
-
-
-def quantize(model: Model, quantizer: Any, calibration: Iterable[Sequence[Any]]) -> Model:
-    """``model`` in integers, calibrated on flat inputs."""
-    calibrate(model, prepared := prepare(model, quantizer), calibration)
-    return convert(model, prepared)
-
-
-def calibrate(model: Model, prepared: fx.GraphModule, calibration: Iterable[Sequence[Any]]) -> None:
-    # Stock's quantizer shares its state with the program, and calibration must not advance it.
+@contextlib.contextmanager
+def _keeping_state(model: Model) -> Iterator[None]:
+    """A program's module shares its state with the program, and calibration must not advance it."""
     state = [(buffer, buffer.clone()) for buffer in model.program.buffers()] if model.updates_state else []
     with torch.no_grad():
         try:
-            for args, kwargs in map(model.arguments, calibration):
-                prepared(*args, **kwargs)
+            yield
         finally:
             for buffer, value in state:
                 buffer.copy_(value)
 
 
-def convert(model: Model, prepared: fx.GraphModule) -> Model:
-    return Model(export_like(model, convert_pt2e(prepared)))
+def prepare(model: Model, quantizer: Any, calibration: Iterable[Sequence[Any]] = ()) -> fx.GraphModule:
+    """Only the 16-bit recipe reads ``calibration`` here, since one of its rewrites depends on the data."""
+    module = model.program.module(check_guards=False)
+    if not isinstance(quantizer, SixteenBits):
+        return prepare_pt2e(module, quantizer)
+    with _keeping_state(model):
+        measure_channels(module, (cloned(list(each)) for each in calibration))
+    record_inputs(prepared := prepare_pt2e(module, quantizer))
+    return prepared
+
+
+def quantize(model: Model, quantizer: Any, calibration: Sequence[Sequence[Any]]) -> Model:
+    """``model`` in integers, calibrated on flat inputs."""
+    calibrate(model, prepared := prepare(model, quantizer, calibration), calibration)
+    return convert([model], [prepared])[0]
+
+
+def calibrate(model: Model, prepared: fx.GraphModule, calibration: Iterable[Sequence[Any]]) -> None:
+    with _keeping_state(model):
+        for args, kwargs in map(model.arguments, calibration):
+            prepared(*args, **kwargs)
+
+
+def convert(models: Sequence[Model], prepared: Sequence[fx.GraphModule]) -> list[Model]:
+    """Converts the calibrated exports of one module together, so that they keep the same weights."""
+    if any(isinstance(each, RangeObserver) for graph in prepared for each in graph.modules()):
+        for graph in prepared:
+            choose_ranges(graph)
+        correct_weights(prepared)
+    return [
+        Model(export_like(model, convert_pt2e(each))) for model, each in zip(models, prepared, strict=True)
+    ]
 
 
 def _step(node: fx.Node) -> float | None:

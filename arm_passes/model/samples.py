@@ -133,6 +133,18 @@ def to_sample(model: Model, stored: Any, why: str) -> Sample:
     return Sample(list(inputs.values()), space.solve(shapes), shapes, why, given=True)
 
 
+def check_calibration_data(model: Model, samples: Sequence[Sample]) -> None:
+    if not samples:
+        raise UsageError("the calibration data holds no sample")
+    for name, *values in zip(model.space.names, *(each.inputs for each in samples), strict=True):
+        is_float = torch.is_tensor(values[0]) and values[0].is_floating_point() and values[0].numel() > 0
+        if is_float and not any(each.any() for each in values):
+            raise UsageError(
+                f"{name} is zero in all of the calibration data, so no range can be found for it; "
+                "include the values that it takes in use"
+            )
+
+
 def resized(model: Model, inputs: Sequence[Any], shapes: Shapes) -> list[Any]:
     """Flat ``inputs``, cropped or repeated to ``shapes``."""
     return [

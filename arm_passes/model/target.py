@@ -6,6 +6,7 @@ from importlib import util
 from typing import Any
 
 from arm_passes.lowering.drop_in import corrected_class
+from arm_passes.model.accuracy.quantizer import sixteen_bit_quantizer
 from arm_passes.model.errors import UsageError
 from arm_passes.upstream import hardware, tools
 
@@ -88,6 +89,10 @@ class Target:
         return self.compile_spec.tosa_spec
 
     @property
+    def has_16_bits(self) -> bool:
+        return bool(self.spec.support_extension("int16"))
+
+    @property
     def board(self) -> dict[str, str]:
         """On Ethos-U, the ``memory_mode`` and ``system_config`` that vela is given."""
         kinds = ("memory_mode", "system_config") if self.family == "EthosU" else ()
@@ -105,10 +110,16 @@ class Target:
         made.shares_weights = self.shares_weights
         return made
 
-    def quantizer(self, given: Any = None, config: Any = None) -> Any:
-        """``given``, once checked; or a quantizer with ``config``, by default Arm's symmetric int8."""
+    def quantizer(self, given: Any = None, config: Any = None, activations: int = 8) -> Any:
+        """``given``, once checked; a quantizer with ``config``; or our recipe for that many bits."""
+        if activations not in (8, 16):
+            raise UsageError(f"activations must be 8 or 16, not {activations!r:.80}")
         if not self.spec.support_integer():
             raise UsageError(f"quantizing needs a target with INT, not {self.name}")
+        if activations == 16:
+            if not self.has_16_bits:
+                raise UsageError(f"16-bit activations need a target with +int16, not {self.name}")
+            return sixteen_bit_quantizer(type(self._make("Quantizer", self.compile_spec)), self.compile_spec)
         if given is None:
             return self._make("Quantizer", self.compile_spec).set_global(config or tools.int8_configuration())
         kind: Any = type(given)

@@ -3,6 +3,7 @@
 import enum
 from typing import Final, NamedTuple
 
+from arm_passes.passes.accuracy import activations, embeddings, linears, norms, residuals
 from arm_passes.passes.corrected import conv, dynamic_padding, full_like, linear, select, size_adjust
 from arm_passes.passes.cpu import pad as cpu_pad
 from arm_passes.passes.cpu import size_powers
@@ -73,6 +74,7 @@ class When(enum.Flag):
     ALWAYS = 0
     DYNAMIC = enum.auto()  # The graph has a size that varies.
     INFERENCE = enum.auto()  # ``prepare_pt2e`` was called, not ``prepare_qat_pt2e``.
+    SIXTEEN_BITS = enum.auto()  # The model is quantized with ``activations=16``.
     UNGUARDED = enum.auto()  # No step since the export has added a guard.
     INT64_ON_CPU = enum.auto()  # An operator is on the CPU that int32 could bring into a delegate.
     COMPILED = enum.auto()  # The TOSA goes on to vela or to the VGF converter.
@@ -117,8 +119,16 @@ TABLE: dict[Stage, list[Row]] = {
         Row(promotion.CompareIntegersPass),
         Row(promotion.PromoteOperandsPass),
         Row(promotion.CastBeforeSumPass),
-        # Last, since it follows a mask only through the operators that are left by now.
+        # It follows a mask only through the operators that are left by now.
         Row(mask_fills.SeparateMaskFillsPass),
+        # These spell out operators that the masks' pass knows, so they come after it.
+        Row(activations.FuseActivationsPass, when=When.SIXTEEN_BITS),
+        Row(embeddings.ScaleEmbeddingRowsPass, when=When.SIXTEEN_BITS),
+        Row(linears.ProductsAsLinearsPass, when=When.SIXTEEN_BITS),
+        Row(linears.AddBiasesPass, when=When.SIXTEEN_BITS),
+        # It folds its scales into the linears, and the norms then read what it has stored.
+        Row(residuals.ScaleResidualChannelsPass, when=When.SIXTEEN_BITS),
+        Row(norms.DivideNormsByPeakPass, when=When.SIXTEEN_BITS),
     ],
     Stage.ANNOTATION: [
         # Before Arm's first pass, since it marks the operators that Arm's passes must skip.

@@ -31,6 +31,10 @@ def int8_configuration(per_channel: bool = True) -> Any:
     return import_module(f"{_ARM}.quantizer").get_symmetric_quantization_config(is_per_channel=per_channel)
 
 
+def int16_configuration() -> Any:
+    return import_module(f"{_ARM}.quantizer.arm_quantizer").get_symmetric_a16w8_quantization_config()
+
+
 def register_quantized_operators() -> None:
     """Loading a quantized program needs the operators, and ``to_executorch`` their out variants."""
     import_module(f"{_ARM}.quantizer")

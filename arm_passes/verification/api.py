@@ -105,7 +105,7 @@ def verify(
             )
         given = None if settings.pte is None else open_given_file(Path(settings.pte))
         if given:
-            if given.has_one_scale_a_layer and not source.recipe.quantizes:
+            if given.has_one_scale_a_layer and not (source.recipe.quantizes or settings.activations == 16):
                 source.recipe = Recipe(quantization_config=int8_configuration(per_channel=False))
             settings = dataclasses.replace(settings, target=given.target, quantize=given.is_quantized)
             source.recipe = dataclasses.replace(
@@ -113,8 +113,10 @@ def verify(
             )
         target = target_for(source.recipe, settings, is_named or bool(given))
 
-        # Check only a --min-sqnr that the user gave now. A reproducer may store one but hold no float model.
-        asked = dataclasses.replace(settings, min_sqnr=options.get("min_sqnr"))
+        # Check only what the user gave now. A reproducer may store these two but hold no float model.
+        asked = dataclasses.replace(
+            settings, min_sqnr=options.get("min_sqnr"), activations=options.get("activations", 8)
+        )
         check_quantizing(source, target, asked, needs_data=settings.output is not None and samples is None)
 
         report = Report(name, target.name, settings.stock)

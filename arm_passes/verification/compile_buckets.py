@@ -71,7 +71,7 @@ def compile_buckets(
         buckets=specs or [{}], **unlimited | options
     )  # A static model's bucket needs no shape.
     source, target = Source(program, args, {}, dynamic_shapes, Recipe(quantizer)), Target.of(compile_spec)
-    why = why_not_to_quantize(program, target.spec, settings.quantize or quantizer is not None)
+    why = why_not_to_quantize(program, target.spec, settings.quantizes or quantizer is not None)
     if why and (quantizer is not None or samples is not None):
         raise UsageError(f"calibration and quantizer would have no effect: the program {why}")
     check_quantizing(source, target, settings, needs_data=samples is None)

@@ -33,6 +33,7 @@ class Options:
     target: str = "TOSA-1.1+FP+shape"
     stock: bool = False
     quantize: bool = False
+    activations: int = 8
     buckets: Sequence[Any] = ()
     output: PathLike | None = None
     allow_cpu: bool | Sequence[str] = False
@@ -75,6 +76,10 @@ class Options:
         for name, least in _LEAST.items():
             if (value := getattr(self, name)) is not None and not least <= value < math.inf:
                 raise UsageError(f"--{name.replace('_', '-')} must be {least} or more, not {value}")
+        if self.activations not in (8, 16):
+            raise UsageError(f"--activations must be 8 or 16, not {self.activations!r}")
+        if self.activations == 16 and self.stock:
+            raise UsageError("--stock does not go with --activations 16, which is a recipe of arm_passes")
         if not 0 < self.timeout <= LONGEST_TIMEOUT:
             raise UsageError(
                 f"--timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {self.timeout:g}"
@@ -97,6 +102,11 @@ class Options:
             raise UsageError(
                 "--pte checks a file as it is, so it goes with none of --bucket, --output and --stock"
             )
+
+    @property
+    def quantizes(self) -> bool:
+        """Whether to quantize even for a target that runs float."""
+        return self.quantize or self.activations == 16
 
     @property
     def is_bucketed(self) -> bool:

@@ -120,7 +120,7 @@ class Pipeline:
 
     def _quantize(self, job: Job, faults: PassFaults) -> Job:
         """``job`` with the models to lower: the float ones, unless the target or the recipe quantizes."""
-        log, is_asked = self.log, job.options.quantize or job.recipe.quantizes
+        log, is_asked = self.log, job.options.quantizes or job.recipe.quantizes
         if why := why_not_to_quantize(job.parts[0].original.program, job.target.spec, is_asked):
             log.skip(
                 "quantize",

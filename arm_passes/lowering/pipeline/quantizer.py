@@ -88,6 +88,8 @@ def _remove_checks(model: GraphModule) -> None:
 class _Corrected(HookedQuantizer):
     """What the three quantizers add to their stock classes."""
 
+    facts = When.ALWAYS  # Those that the recipe brings.
+
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
         _remove_checks(model)
         if shape_env := shape_env_of(model):
@@ -97,7 +99,7 @@ class _Corrected(HookedQuantizer):
             model = driver.run_stage(Stage.FUNCTIONAL, model)
             for module in graph_modules(model):
                 self.mark_excluded(module)
-            model = driver.run_stage(Stage.PREPARATION, model, facts)
+            model = driver.run_stage(Stage.PREPARATION, model, facts | self.facts)
             # A size query on an intermediate tensor would break the patterns that Arm looks for.
             for module in graph_modules(model):
                 if reroot_sizes(module.graph):

@@ -5,12 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from arm_passes.model.errors import UsageError
 from arm_passes.model.exported import Model
 from arm_passes.model.files import PathLike
-from arm_passes.model.samples import Sample, to_sample
+from arm_passes.model.samples import Sample, check_calibration_data, to_sample
 from arm_passes.model.words import count
 from arm_passes.verification.inputs.sample_files import read_samples, sample_files
 from arm_passes.verification.options import Options
@@ -38,18 +35,6 @@ def _read(model: Model, paths: Sequence[PathLike], option: str) -> tuple[list[Sa
     return samples, [note] if files else []
 
 
-def _check_calibration_data(model: Model, samples: Sequence[Sample]) -> None:
-    if not samples:
-        raise UsageError("the calibration data holds no sample")
-    for name, *values in zip(model.space.names, *(each.inputs for each in samples), strict=True):
-        is_float = torch.is_tensor(values[0]) and values[0].is_floating_point() and values[0].numel() > 0
-        if is_float and not any(each.any() for each in values):
-            raise UsageError(
-                f"{name} is zero in all of the calibration data, so no range can be found for it; "
-                "include the values that it takes in use"
-            )
-
-
 def _spread_over(total: int) -> set[int]:
     """One index from each of several equal stretches, so that sorted data is covered from end to end."""
     number = min(total // _ONE_IN, _MOST_HELD_OUT) if total >= _ENOUGH_TO_HOLD_OUT else 0
@@ -65,7 +50,7 @@ def read_data(model: Model, options: Options, calibration: Iterable[Any] | None 
     if calibration is not None:
         samples += [to_sample(model, each, "calibration") for each in calibration]
     if files or calibration is not None:
-        _check_calibration_data(model, samples)
+        check_calibration_data(model, samples)
     notes += more_notes
     if inputs:
         return Data(inputs, samples, inputs, f"all {count(len(inputs), 'sample')} of --inputs", notes)

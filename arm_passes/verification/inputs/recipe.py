@@ -29,9 +29,13 @@ def target_for(recipe: Recipe, options: Options, is_named: bool) -> Target:
     spec = recipe.compile_spec or (None if is_named else getattr(recipe.quantizer, "compile_spec", None))
     if spec is None:
         name = options.target
-        if recipe.quantizes and not is_named:
+        if (recipe.quantizes or options.activations == 16) and not is_named:
             name = f"{_INT8}+int16" if _has_16_bits(recipe) else _INT8
-        return Target.named(name, options.stock, **board)
+        target = Target.named(name, options.stock, **board)
+        lacks_extension = target.family == "TOSA" and target.spec.support_integer() and not target.has_16_bits
+        return (
+            Target.named(f"{target.name}+int16") if options.activations == 16 and lacks_extension else target
+        )
     target = Target.of(spec, options.stock)
     if is_named:
         named = Target.named(options.target)
@@ -54,7 +58,7 @@ def _has_16_bits(recipe: Recipe) -> bool:
 
 
 def quantizer_for(target: Target, recipe: Recipe, options: Options) -> Any:
-    return target.quantizer(recipe.quantizer, recipe.quantization_config)
+    return target.quantizer(recipe.quantizer, recipe.quantization_config, options.activations)
 
 
 def split_calibration(calibration: Iterable[Any] | str | None) -> tuple[list[str], Iterable[Any] | None]:
@@ -70,7 +74,10 @@ def check_quantizing(source: Source, target: Target, options: Options, needs_dat
     ``needs_data`` is for a program that will be deployed, unless samples have come from memory.
     """
     recipe = source.recipe
-    if why := why_not_to_quantize(source.model, target.spec, options.quantize or recipe.quantizes):
+    if options.activations == 16 and (recipe.quantizes or is_quantized(source.model)):
+        own = "brings a recipe of its own" if recipe.quantizes else "is already quantized"
+        raise UsageError(f"--activations 16 quantizes a float model with our recipe, but this model {own}")
+    if why := why_not_to_quantize(source.model, target.spec, options.quantizes or recipe.quantizes):
         if options.min_sqnr is not None:
             raise UsageError(
                 f"--min-sqnr can check nothing ({why}): it compares a float model with its quantized form. "

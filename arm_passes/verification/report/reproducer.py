@@ -33,6 +33,7 @@ _SETTINGS = (
         "share_state",
         "integer_io",
         "min_sqnr",
+        "activations",
     ),
 )
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from torch import fx
 
@@ -21,9 +22,18 @@ from arm_passes.verification.inputs.variants import IN_RANGE, calls_of, cond_dep
 from arm_passes.verification.report.data import Outcome
 from arm_passes.verification.stages.job import Job
 
+_RECIPES = {8: "int8", 16: "16-bit activations"}
+
+
+def _calibration(job: Job) -> list[list[Any]]:
+    return calibration_inputs(job.model, job.data.calibration, job.samples, job.buckets)
+
 
 def prepare_part(job: Job, part: Part) -> fx.GraphModule:
-    return prepare(part.original, quantizer_for(job.target, job.recipe, job.options))
+    """Several parts get no rewrite that depends on the data, since it would give each its own weights."""
+    is_read = job.options.activations == 16 and len(job.parts) == 1
+    calibration = _calibration(job) if is_read else []
+    return prepare(part.original, quantizer_for(job.target, job.recipe, job.options), calibration)
 
 
 def check_preparation(job: Job, part: Part, prepared: fx.GraphModule, saved: bytes) -> list[Outcome]:
@@ -43,8 +53,8 @@ def convert(job: Job, prepared: Sequence[fx.GraphModule]) -> tuple[Job, str]:
     if (converted := job.recipe.converted) is not None:
         parts = [replace(each, converted=converted_model(each.original, converted)) for each in job.parts]
         return replace(job, parts=parts), "your converted model"
-    calibration = calibration_inputs(job.model, job.data.calibration, job.samples, job.buckets)
-    kind = "your recipe" if job.recipe.quantizes else "int8"
+    calibration = _calibration(job)
+    kind = "your recipe" if job.recipe.quantizes else _RECIPES[job.options.activations]
     summary = f"{kind}, calibrated on {count(len(calibration), 'input')}"
     return replace(job, parts=convert_parts(job.parts, prepared, calibration)), summary
 

@@ -7,7 +7,7 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from torch import nn
 
 import arm_passes
-from arm_passes.passes.numerics import exact_tables
+from arm_passes.passes.base import interpolation
 from tests import harness, references
 from tests.corpus import One
 from tests.verification.models import INT8, LENGTH, Gate
@@ -63,7 +63,7 @@ def test_a_converted_model_that_is_another_model():
 @pytest.mark.parametrize("is_mended", [True, False])
 def test_16_bit_activations(is_mended, monkeypatch):
     if not is_mended:
-        monkeypatch.setattr(exact_tables, "_MOST_STEPS", 1e9)
+        monkeypatch.setattr(interpolation, "_MOST_STEPS", 1e9)
     config = arm_quantizer.get_symmetric_a16w8_quantization_config()
     report = verify(One(lambda x: (x * 20).softmax(-1)), quantization_config=config)
     assert (report.ok, report.target, report.cpu_operators) == (is_mended, f"{INT8}+int16", []), report

@@ -1,0 +1,1 @@
+"""The recipe behind ``activations=16``. docs/accuracy.md describes it."""
