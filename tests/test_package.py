@@ -108,6 +108,13 @@ def test_the_passes_the_hard_error_and_the_repair_of_the_manual(python, tmp_path
     assert re.search("The pass spell_out_views left a raw SymInt .* in node 'aten_view_copy_default'", output)
 
 
+def test_the_training_of_the_manual(python, tmp_path):
+    check = "assert not torch.equal(prepared.gain, torch.ones(4))"
+    (tmp_path / "train.py").write_text("\n".join([*python_blocks(ROOT / "docs/training.md"), check]))
+    run(python, "train.py", cwd=tmp_path)
+    assert (tmp_path / "denoiser.pte").exists()
+
+
 def test_pytest_finds_the_plugin_by_itself(python, tmp_path):
     (tmp_path / "test_idle.py").write_text("import sys\ndef test():\n    assert 'torch' not in sys.modules")
     run(python.with_name("pytest"), "-Werror", cwd=tmp_path)

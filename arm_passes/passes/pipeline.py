@@ -51,6 +51,7 @@ from arm_passes.passes.prepare import (
     writes,
 )
 from arm_passes.passes.sizes import fixed_sizes, long_pads, quantized_scaling, shape_operators, size_values
+from arm_passes.passes.training import batch_norms, computed, extras
 from arm_passes.upstream.older_releases import FIRST_VIEW_OR_PAD_PASS
 
 
@@ -75,6 +76,7 @@ class When(enum.Flag):
     DYNAMIC = enum.auto()  # The graph has a size that varies.
     INFERENCE = enum.auto()  # ``prepare_pt2e`` was called, not ``prepare_qat_pt2e``.
     SIXTEEN_BITS = enum.auto()  # The model is quantized with ``activations=16``.
+    TRAINING = enum.auto()  # ``prepare_qat_pt2e`` was called.
     UNGUARDED = enum.auto()  # No step since the export has added a guard.
     INT64_ON_CPU = enum.auto()  # An operator is on the CPU that int32 could bring into a delegate.
     COMPILED = enum.auto()  # The TOSA goes on to vela or to the VGF converter.
@@ -98,11 +100,16 @@ DYNAMIC, INSTEAD = When.DYNAMIC, "instead"
 _FIRST = "FuseQuantizedActivationPass"  # No stock pass before this one changes an operator.
 
 TABLE: dict[Stage, list[Row]] = {
-    # First, because every later pass assumes that no tensor is changed in place.
-    Stage.FUNCTIONAL: [Row(writes.RemoveWritesPass)],
+    Stage.FUNCTIONAL: [
+        # Before a norm's counter is taken for the model's state.
+        Row(extras.RemoveTrainingExtrasPass, when=When.TRAINING),
+        # Every later pass assumes that no tensor is changed in place.
+        Row(writes.RemoveWritesPass),
+    ],
     Stage.PREPARATION: [
         # In place of torchao's fold, and so before any layer is respelled.
         Row(fold_into_layers.FoldIntoLayersPass, when=When.INFERENCE),
+        Row(batch_norms.FoldNormsForTrainingPass, when=When.TRAINING),
         # The passes below need to know one spelling only.
         Row(aliases.RespellAliasesPass),
         # After ``narrow`` has become a slice, and before any pass trusts a slice's length.
@@ -129,6 +136,8 @@ TABLE: dict[Stage, list[Row]] = {
         # It folds its scales into the linears, and the norms then read what it has stored.
         Row(residuals.ScaleResidualChannelsPass, when=When.SIXTEEN_BITS),
         Row(norms.DivideNormsByPeakPass, when=When.SIXTEEN_BITS),
+        # It adds no operator, and must come after each pass that computes something from a parameter.
+        Row(computed.HideComputedParametersPass, when=When.TRAINING),
     ],
     Stage.ANNOTATION: [
         # Before Arm's first pass, since it marks the operators that Arm's passes must skip.

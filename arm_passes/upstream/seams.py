@@ -8,11 +8,12 @@ thread's context or at the graph, says so.
 
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, Protocol
 
-from torchao.quantization.pt2e import quantize_pt2e
+from torchao.quantization.pt2e import export_utils, quantize_pt2e
 
 from arm_passes.upstream.arm import imported, missing
 from arm_passes.upstream.exir import duplicate_constants
@@ -141,3 +142,46 @@ def leave_folds_to(quantizer_class: type[Any]) -> None:
             raise missing("torchao whose prepare_pt2e calls _fuse_conv_bn_")
         for name in {"_fuse_conv_bn_", "_fuse_linear_bn_"} & vars(quantize_pt2e).keys():
             setattr(quantize_pt2e, name, unless_ours(getattr(quantize_pt2e, name)))
+
+
+def is_preparing_to_train() -> bool:
+    """Whether ``prepare_qat_pt2e`` is the caller. It tells a quantizer nothing of that."""
+    callers = (
+        (frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in traceback.walk_stack(None)
+    )
+    return (quantize_pt2e.__name__, "prepare_qat_pt2e") in callers
+
+
+@cache
+def hook_training(
+    mark: str, after_prepare: Callable[[Any], None], set_mode: Callable[[Any, bool], None]
+) -> None:
+    """For each model that has the attribute ``mark``, torchao calls ``after_prepare`` once it has observers.
+
+    To move such a model to training or to eval, it calls ``set_mode`` in place of its own rewrites.
+    """
+    stock_prepare = quantize_pt2e.prepare
+
+    @wraps(stock_prepare)
+    def prepare(*args: Any, **kwargs: Any) -> Any:
+        prepared = stock_prepare(*args, **kwargs)
+        if hasattr(prepared, mark):
+            after_prepare(prepared)
+        return prepared
+
+    def unless_marked(switch: Callable[[Any, bool], None]) -> Callable[[Any, bool], None]:
+        @wraps(switch)
+        def wrapper(model: Any, train_to_eval: bool) -> None:
+            if hasattr(model, mark):
+                set_mode(model, not train_to_eval)
+            else:
+                switch(model, train_to_eval)
+
+        return wrapper
+
+    with _lock:
+        for name in ("_replace_batchnorm", "_replace_dropout"):
+            if not hasattr(export_utils, name):
+                raise missing(f"torchao that switches modes with {name}")
+            setattr(export_utils, name, unless_marked(getattr(export_utils, name)))
+        quantize_pt2e.prepare = prepare

@@ -30,12 +30,14 @@ class _AtConvert(PlaceholderObserver):
         model.graph.erase_node(node)
 
 
-def _at_convert(model: GraphModule, name: str, action: Callable[[GraphModule], None]) -> None:
+def at_convert(model: GraphModule, name: str, action: Callable[[GraphModule], None]) -> str:
+    """Has ``convert_pt2e`` call ``action``, and returns the name of the submodule that sees to it."""
     model.add_module(target := f"activation_post_process_{name}", _AtConvert(action))
     observed = next(filter(is_tensor, model.graph.nodes))
     with model.graph.inserting_before(model.graph.output_node()):
         model.graph.call_module(target, (observed,))
     model.recompile()
+    return target
 
 
 def _restore(state: dict[str, torch.Tensor], model: GraphModule) -> None:
@@ -55,7 +57,7 @@ def keep_initial_state(model: GraphModule) -> None:
         delattr(model.get_submodule(path), leaf)
         model.get_submodule(path).register_buffer(leaf, value.clone())
     if state:
-        _at_convert(model, "state", partial(_restore, state))
+        at_convert(model, "state", partial(_restore, state))
 
 
 def _delete_unless_used(branch: GraphModule, name: str) -> None:
@@ -85,4 +87,4 @@ def prepare_branches(model: GraphModule, quantizer: Any) -> None:
     for name, branch in originals.items():
         model.set_submodule(name, prepare_pt2e(with_generated_code(copy_of(branch)), quantizer))
     if originals:
-        _at_convert(model, "branches", partial(_convert_branches, originals))
+        at_convert(model, "branches", partial(_convert_branches, originals))

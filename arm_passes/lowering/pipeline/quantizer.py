@@ -11,6 +11,7 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches
+from arm_passes.lowering.pipeline.training import prepare_training, remove_bookmarks
 from arm_passes.passes.base.nodes import aten, result_of
 from arm_passes.passes.base.reductions import scales_by_size
 from arm_passes.passes.masks.infinities import holders_of_infinity
@@ -23,6 +24,7 @@ from arm_passes.symbolic.raw import all_nodes, graph_modules
 from arm_passes.upstream.arm import ANNOTATION_INFO
 from arm_passes.upstream.hooks import HookedQuantizer
 from arm_passes.upstream.retrace import with_generated_code
+from arm_passes.upstream.seams import is_preparing_to_train
 from arm_passes.upstream.torch_private import INPUT_CHECK
 
 
@@ -95,8 +97,10 @@ class _Corrected(HookedQuantizer):
         if shape_env := shape_env_of(model):
             declare_ranges(shape_env, dict(getattr(model, "range_constraints", {})))
         facts, self.folds_are_due = When.INFERENCE if self.folds_are_due else When.ALWAYS, False
+        if is_preparing_to_train():
+            facts = When.TRAINING
         with driver.correcting(Stage.ANNOTATION, model):
-            model = driver.run_stage(Stage.FUNCTIONAL, model)
+            model = driver.run_stage(Stage.FUNCTIONAL, model, facts)
             for module in graph_modules(model):
                 self.mark_excluded(module)
             model = driver.run_stage(Stage.PREPARATION, model, facts | self.facts)
@@ -107,6 +111,7 @@ class _Corrected(HookedQuantizer):
             return with_generated_code(super().transform_for_annotation(model))
 
     def annotate(self, model: GraphModule) -> Any:
+        remove_bookmarks(model)
         with _as_arm_may_see_it(model):
             annotated = super().annotate(model)
         # Arm annotates every output, even one that cannot be quantized.
@@ -123,7 +128,9 @@ class _Corrected(HookedQuantizer):
         with _as_arm_may_see_it(model):
             super().validate(model)
         keep_initial_state(model)
-        if not self.stock_prepares_branches:
+        if is_preparing_to_train():
+            prepare_training(model)  # Branches stay in float: autograd cannot pass their observers.
+        elif not self.stock_prepares_branches:
             prepare_branches(model, self)
 
 

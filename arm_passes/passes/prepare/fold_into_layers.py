@@ -12,29 +12,17 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from arm_passes.passes.base.kinds import CONVOLUTIONS
 from arm_passes.passes.base.known_values import KnownValues, add_attribute
+from arm_passes.passes.base.layers import is_foldable, is_layer, scaled_weight
 from arm_passes.passes.base.nodes import aten, dtype_of, operands, operator_of, result_of, shape_of
 from arm_passes.passes.base.rewrite import Builder, GraphPass
 from arm_passes.upstream.arm import DISALLOW_TFA
 from arm_passes.upstream.torch_private import real_tensors
 
-_LAYERS = CONVOLUTIONS | {"linear"}
 _NORMS = {"batch_norm", "_native_batch_norm_legit_no_training"}
 
 # For each output channel, the layer's result y becomes (y - mean) * scale + shift.
 Affine = tuple[Any, torch.Tensor, Any]
-
-
-def _is_layer(value: Any) -> bool:
-    return isinstance(value, Node) and operator_of(value) in _LAYERS
-
-
-def _is_foldable(layer: Node, known: KnownValues) -> bool:
-    """Whether ``layer`` has one reader, constant parameters, and its channels on axis 1."""
-    weight, bias = (operands(layer)[name] for name in ("weight", "bias"))
-    has_parameters = weight in known and (bias is None or bias in known)
-    return len(layer.users) == 1 and has_parameters and len(shape_of(layer)) == len(shape_of(weight)) > 1
 
 
 def _norm_as_affine(norm: Node, known: KnownValues) -> Affine | None:
@@ -60,14 +48,6 @@ def _factor_as_affine(product: Node, layer: Node, known: KnownValues) -> Affine 
     return 0, scale.flatten().expand(channels), 0
 
 
-def _scaled_weight(layer: Node, weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
-    ones = [1] * (weight.dim() - 2)
-    if "transpose" not in operator_of(layer):
-        return weight * scale.reshape(-1, 1, *ones)
-    groups = operands(layer)["groups"]  # The weight's axes are: all inputs, the outputs of one group.
-    return (weight.unflatten(0, (groups, -1)) * scale.reshape(groups, 1, -1, *ones)).flatten(0, 1)
-
-
 class _Folder:
     def __init__(self, module: GraphModule, fake_mode: Any) -> None:
         self.module, self.fake_mode, self.known = module, fake_mode, KnownValues(module)
@@ -75,11 +55,11 @@ class _Folder:
 
     def visit(self, node: Node) -> None:
         is_norm = operator_of(node) in _NORMS
-        layer: Any = next(filter(_is_layer, node.args[: 1 if is_norm else 2]), None)
+        layer: Any = next(filter(is_layer, node.args[: 1 if is_norm else 2]), None)
         if layer is None:
             return
         result, affine = result_of(node), None
-        if result and _is_foldable(layer, self.known):
+        if result and is_foldable(layer, self.known):
             with real_tensors():
                 known = self.known
                 affine = _norm_as_affine(node, known) if is_norm else _factor_as_affine(node, layer, known)
@@ -95,7 +75,7 @@ class _Folder:
     def _fold(self, layer: Node, mean: Any, scale: torch.Tensor, shift: Any) -> None:
         weight, bias = (operands(layer)[name] for name in ("weight", "bias"))
         with real_tensors():
-            new_weight = _scaled_weight(layer, self.known[weight], scale)
+            new_weight = scaled_weight(layer, self.known[weight], scale)
             new_bias = ((0 if bias is None else self.known[bias]) - mean) * scale + shift
         stem = str(weight.target) if weight.op == "get_attr" else f"{layer.name}_weight"
         has_bias = bias is not None or torch.is_tensor(mean)
@@ -125,7 +105,7 @@ class FoldIntoLayersPass(GraphPass):
     """Folds each batch norm and constant factor that can be folded. Not for training."""
 
     def is_due(self, module: GraphModule) -> bool:
-        return any(map(_is_layer, module.graph.nodes))
+        return any(map(is_layer, module.graph.nodes))
 
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
         folder = _Folder(module, fake_mode)
