@@ -1,6 +1,8 @@
 """Makes ExecuTorch's Arm backend correct under dynamic shapes.
 
 Names load on first use, so importing the package imports neither torch nor ExecuTorch.
+
+PYTEST_DONT_REWRITE keeps pytest, which has a plugin here, from warning if it is imported after this package.
 """
 
 from importlib import import_module

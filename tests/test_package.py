@@ -118,6 +118,7 @@ def test_the_training_of_the_manual(python, tmp_path):
 def test_pytest_finds_the_plugin_by_itself(python, tmp_path):
     (tmp_path / "test_idle.py").write_text("import sys\ndef test():\n    assert 'torch' not in sys.modules")
     run(python.with_name("pytest"), "-Werror", cwd=tmp_path)
+    run(python, "-m", "arm_passes", "-m", "pytest", "-Werror", cwd=tmp_path)
     (tmp_path / "passes.py").write_text(test_plugin.PASSES)
     (tmp_path / "test_raw.py").write_text("import passes\ndef test():\n    passes.by_editing()")
     for mode, code in (("report", 0), ("error", 1)):
