@@ -35,8 +35,10 @@ to break it, and name the pass at fault."""
 _EPILOG = """\
 A .py model defines ModelUnderTest and ModelInputs, and may define ModelKwargs
 and ModelDynamicShapes. To use your own settings, also define ModelCompileSpec
-and one of ModelQuantizer, ModelQuantizationConfig and ModelConverted. Model
-files run as code: use only those that you trust.
+and one of ModelQuantizer, ModelQuantizationConfig and ModelConverted.
+ModelMetric(float_outputs, outputs) is your own measure of a quantized model.
+With ModelPreprocess(image), --calibration and --inputs take folders of images.
+Model files run as code: use only those that you trust.
 
 exit status: 0 verified, 1 a fault was found, 2 bad input or a missing tool"""
 _REPRODUCERS = "reproducers"

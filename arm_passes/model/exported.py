@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,7 @@ from torch.export import ExportedProgram, ShapesCollection
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.graphs import Result, State, changed
 from arm_passes.model.sizes import SizeSpace, example_inputs
-from arm_passes.upstream.torch_private import (
-    UserError,
-    pytree,
-)
+from arm_passes.upstream.torch_private import UserError, pytree
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,8 @@ class Source:
     dynamic_shapes: Any = None
     recipe: Recipe = field(default_factory=Recipe)
     passes_from: Path | None = None
+    metric: Callable[[Any, Any], Any] | None = None
+    preprocess: Callable[[Any], Any] | None = None
 
 
 def cloned(tree: Any) -> Any:

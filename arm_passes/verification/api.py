@@ -56,6 +56,8 @@ def verify(
     quantization_config: Any = None,
     compile_spec: Any = None,
     converted: torch.nn.Module | ExportedProgram | None = None,
+    metric: Callable[[Any, Any], Any] | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
     progress: Callable[[str], None] | None = None,
     **options: Any,
 ) -> Report:
@@ -65,7 +67,8 @@ def verify(
     them; an exported program; or the path of a ``.py`` file, a ``.pt2`` file or a reproducer. ``options`` are
     the fields of ``Options``. ``progress`` is told each activity as it starts. ``quantizer``,
     ``quantization_config``, ``compile_spec`` and ``converted`` are the user's own; they override a file's.
-    ``calibration`` yields samples, as ``calibration_files`` holds them; or it is "example".
+    ``calibration`` yields samples, as ``calibration_files`` holds them; or it is "example". ``metric`` and
+    ``preprocess`` stand for a file's ``ModelMetric`` and ``ModelPreprocess``.
 
     A fault in the model's lowering goes into the report. Bad input raises ``UsageError``, a ``ValueError``.
     """
@@ -103,6 +106,7 @@ def verify(
             source.recipe = dataclasses.replace(
                 own, compile_spec=recipe.compile_spec or source.recipe.compile_spec
             )
+        source.metric, source.preprocess = metric or source.metric, preprocess or source.preprocess
         given = None if settings.pte is None else open_given_file(Path(settings.pte))
         if given:
             if given.has_one_scale_a_layer and not (source.recipe.quantizes or settings.activations == 16):

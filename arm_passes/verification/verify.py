@@ -23,7 +23,7 @@ from arm_passes.verification.checks import round_trip
 from arm_passes.verification.checks.declared_sizes import check_declared_sizes
 from arm_passes.verification.checks.delegation import needs_buckets
 from arm_passes.verification.checks.pass_faults import PassFaults, raw_sizes_in
-from arm_passes.verification.inputs.data import read_data
+from arm_passes.verification.inputs.data import check_paths, read_data
 from arm_passes.verification.inputs.plan import samples_to_run, with_sizes
 from arm_passes.verification.options import Options
 from arm_passes.verification.report.data import Outcome
@@ -90,6 +90,7 @@ class Pipeline:
 
     def _export(self) -> Job:
         options, log = self.options, self.log
+        check_paths(options, self.source.preprocess)
         with log.running("export"):
             model, parts = export_parts(self.source, options.buckets or None)
             summary = ", ".join(map(model.space.describe, model.space.dimensions))
@@ -110,8 +111,8 @@ class Pipeline:
         elif options.is_bucketed and not options.buckets:
             parts = [Part(model, model, read_buckets(model, [{}]))]
         self.evidence = [Evidence(each, round_trip.save(each.original.program)) for each in parts]
-        data = read_data(model, options, self.calibration)
-        job = Job(model, parts, self.source.recipe, self.target, options, data, [])
+        data = read_data(model, options, self.calibration, self.source.preprocess)
+        job = Job(model, parts, self.source.recipe, self.target, options, data, [], self.source.metric)
         delivery.check_request(job)
         fixed = self.given.fixed_shapes(model) if self.given else job.buckets
         samples, notes = samples_to_run(model, options, data.inputs, fixed)

@@ -18,3 +18,7 @@ length = torch.export.Dim("length", min=2, max=128)
 ModelUnderTest = Encoder().eval()
 ModelInputs = (torch.arange(1000, 1016)[None], (torch.arange(16) < 13).long()[None])
 ModelDynamicShapes = ({1: length}, {1: length})
+
+
+def ModelMetric(float_outputs: torch.Tensor, outputs: torch.Tensor) -> dict[str, torch.Tensor]:
+    return {"cosine": torch.cosine_similarity(float_outputs.mean(1), outputs.mean(1)).mean()}

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,12 +16,16 @@ from arm_passes.passes.base.nodes import is_float
 from arm_passes.running.compare import decibels, output_names
 from arm_passes.running.eager import EagerRunner, Hook
 from arm_passes.upstream.torch_private import pytree
-from arm_passes.verification.report.data import POOR, Finding, Layer
+from arm_passes.verification.quality.joined import JoinedPart, worst_parts
+from arm_passes.verification.quality.metrics import Outputs, top_classes, users_metrics
+from arm_passes.verification.report.data import POOR, Finding, Layer, Metric
 
 _ANOTHER_MODEL = 10  # dB. Below this SQNR with unrounded activations, it is a different model.
 _CLEAN = 45  # dB. The best SQNR of eight bits; a layer that reaches it has lost nothing.
+_LOST_IN_A_PART = 6  # dB below the whole output. Short of that, the cause of the loss lies elsewhere.
 _FEW_STEPS = 12
 _LAYERS = 3
+_OUTLIERS = "a few outliers take up its range; give it 16 bits, or keep it in float"
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Quality:
     sqnr: list[float | None]
     layers: list[Layer]
     findings: list[Finding]
+    metrics: list[Metric]
 
 
 def _is_activation(node: fx.Node) -> bool:
@@ -74,7 +79,7 @@ def _cause(quantize: fx.Node, values: torch.Tensor) -> str | None:
         )
     busy = values[values != 0]
     if len(busy) and float(busy.quantile(0.98) - busy.quantile(0.02)) < _FEW_STEPS * step:
-        return "a few outliers take up its range; give it 16 bits, or keep it in float"
+        return _OUTLIERS
     return None
 
 
@@ -145,8 +150,10 @@ def _decision_behind(output: Any) -> fx.Node | None:
     return None
 
 
-def _signals(runner: EagerRunner, calls: Sequence[Sample], exact: bool = False) -> list[list[Any]]:
-    """The outputs of each call, with the floats behind each integer or boolean output in its place."""
+def _run(
+    runner: EagerRunner, runs: Sequence[Sequence[Sample]], exact: bool = False
+) -> tuple[Outputs, Outputs]:
+    """The outputs of each call; and the same with the floats behind each integer or boolean output."""
     decisions = list(map(_decision_behind, pytree.tree_leaves(runner.graph.graph.output_node().args)))
     unrounded, seen = _recording(defaultdict(list), True), dict[fx.Node | None, Any]()
 
@@ -156,24 +163,56 @@ def _signals(runner: EagerRunner, calls: Sequence[Sample], exact: bool = False) 
             seen[node] = floats[0].flatten().clone() if floats else None
         return unrounded(node, args, compute) if exact else compute()
 
-    signals: list[list[Any]] = []
-    state: State = {}
-    for call in calls:
-        result = runner.call(call, state, hook if exact or any(decisions) else None)
-        signals.append([seen.get(node, each) for node, each in zip(decisions, result.outputs, strict=True)])
-        state = result.state or {}
-    return signals
+    outputs, signals = [], []
+    for calls in runs:
+        state: State = {}
+        for call in calls:
+            result = runner.call(call, state, hook if exact or any(decisions) else None)
+            outputs.append(result.outputs)
+            signals.append(
+                [seen.get(node, each) for node, each in zip(decisions, result.outputs, strict=True)]
+            )
+            state = result.state or {}
+    return outputs, signals
 
 
-def judge_sqnr(sqnr: Sequence[float | None], least: float, advice: str) -> list[Finding]:
-    """A fault below ``least``, and a warning below ``POOR``."""
-    named = zip(sqnr, output_names(len(sqnr)), strict=True)
-    worst, name = min(((each, name) for each, name in named if each is not None), default=(math.inf, ""))
-    if worst >= max(POOR, least):
-        return []
-    judged = f"below --min-sqnr {least:g}" if worst < least else "which is poor"
-    message = f"{name} has an SQNR of {worst:.1f} dB, {judged}. {advice}"
-    return [Finding("quantize", message, fatal=worst < least)]
+@dataclass(frozen=True)
+class Figures:
+    """The SQNR of each output as a ``whole``, and of the worst of the ``parts`` that are joined in it."""
+
+    whole: Sequence[float | None]
+    parts: dict[int, JoinedPart]
+
+    @property
+    def sqnr(self) -> list[float | None]:
+        return [
+            min(each, self.parts[at].sqnr) if each is not None and at in self.parts else each
+            for at, each in enumerate(self.whole)
+        ]
+
+    @property
+    def worst(self) -> tuple[float, int]:
+        return min(
+            ((each, at) for at, each in enumerate(self.sqnr) if each is not None), default=(math.inf, -1)
+        )
+
+    @property
+    def forcing_join(self) -> str | None:
+        """What is wrong, if a join is to blame for the worst figure."""
+        (worst, at), part = self.worst, self.parts.get(self.worst[1])
+        return part.cause if part and worst < self.whole[at] - _LOST_IN_A_PART else None  # type: ignore[operator]
+
+    def judge(self, least: float, advice: str) -> list[Finding]:
+        """A fault below ``least``, and a warning below ``POOR``."""
+        worst, at = self.worst
+        if worst >= max(POOR, least):
+            return []
+        name = output_names(len(self.whole))[at]
+        judged = f"below --min-sqnr {least:g}" if worst < least else "which is poor"
+        if worst != self.whole[at]:
+            name = f"in {name}, {self.parts[at].name}"
+        sentences = [f"{name} has an SQNR of {worst:.1f} dB, {judged}", self.forcing_join, advice]
+        return [Finding("quantize", ". ".join(filter(None, sentences)), fatal=worst < least)]
 
 
 def check_quantization(
@@ -182,29 +221,38 @@ def check_quantization(
     runs: Sequence[Sequence[Sample]],
     least: float,
     is_foreign: bool,
+    suggests_16_bits: bool = False,
+    metric: Callable[[Any, Any], Any] | None = None,
 ) -> Quality:
     """``runs`` has the calls on each instance. ``is_foreign`` is for a model that the user converted."""
     if original.model.updates_state:
         runs = [calls[: len(original.run_accepted_calls(calls))] for calls in runs]
-    sqnr = sqnr_of(
-        *([each for calls in runs for each in _signals(side, calls)] for side in (converted, original))
-    )
+    (actual, signals), (expected, float_signals) = _run(converted, runs), _run(original, runs)
+    figures = Figures(sqnr_of(signals, float_signals), worst_parts(original, runs, actual))
+    metrics = top_classes(original, actual, expected)
+    if metric:
+        metrics += users_metrics(metric, original, actual, expected)
     example = sum(each.numel() for each in original.model.example if torch.is_tensor(each))
     few = sorted((calls[0] for calls in runs), key=lambda each: abs(each.volume - example))[:2]
     layers = _worst_layers(converted, few)
-    if not judge_sqnr(sqnr, least, ""):
-        return Quality(sqnr, layers, [])
-    unrounded = [_signals(converted, [each], exact=True)[0] for each in few]
-    alone = sqnr_of(unrounded, [_signals(original, [each])[0] for each in few])
+    if figures.forcing_join:  # The larger part looks like outliers.
+        layers = [replace(each, cause=None) if each.cause == _OUTLIERS else each for each in layers]
+    if not figures.judge(least, ""):
+        return Quality(figures.sqnr, layers, [], metrics)
+    single = [[each] for each in few]
+    alone = sqnr_of(_run(converted, single, exact=True)[1], _run(original, single)[1])
     by_weights = min((each for each in alone if each is not None), default=_CLEAN)
-    causes = [f"At {each.node}, {each.cause}" for each in layers if each.cause][:2]
+    advice = [f"At {each.node}, {each.cause}" for each in layers if each.cause][:2]
     if by_weights < POOR:
-        causes.append(f"Rounding the weights alone leaves {by_weights:.1f} dB")
-    advice = ". ".join(causes or ["The worst layers are listed; --calibration with real data may help"])
-    findings = judge_sqnr(sqnr, least, advice)
+        advice.append(f"Rounding the weights alone leaves {by_weights:.1f} dB")
+    if not advice and not figures.forcing_join:
+        advice.append("The worst layers are listed; --calibration with real data may help")
+    if suggests_16_bits:
+        advice.append("Or try --activations 16" if figures.forcing_join else "Try --activations 16")
+    findings = figures.judge(least, ". ".join(advice))
     if is_foreign and by_weights < _ANOTHER_MODEL:
         message = (
             "even with exact activations, the converted model does not compute what the float model does"
         )
         findings.insert(0, Finding("quantize", f"{message}; quantize it again with this release"))
-    return Quality(sqnr, layers, findings)
+    return Quality(figures.sqnr, layers, findings, metrics)

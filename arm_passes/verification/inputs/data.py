@@ -9,7 +9,7 @@ from arm_passes.model.exported import Model
 from arm_passes.model.files import PathLike
 from arm_passes.model.samples import Sample, check_calibration_data, to_sample
 from arm_passes.model.words import count
-from arm_passes.verification.inputs.sample_files import read_samples, sample_files
+from arm_passes.verification.inputs.sample_files import Preprocess, read_samples, sample_files
 from arm_passes.verification.options import Options
 
 _ENOUGH_TO_HOLD_OUT = 10
@@ -28,9 +28,11 @@ class Data:
     notes: list[str]
 
 
-def _read(model: Model, paths: Sequence[PathLike], option: str) -> tuple[list[Sample], list[str]]:
-    files = sample_files(paths)
-    samples = [sample for file in files for sample in read_samples(model, file)]
+def _read(
+    model: Model, paths: Sequence[PathLike], option: str, preprocess: Preprocess
+) -> tuple[list[Sample], list[str]]:
+    files = sample_files(paths, preprocess)
+    samples = [sample for file in files for sample in read_samples(model, file, preprocess)]
     note = f"Read {count(len(samples), 'sample')} from {count(len(files), 'file')} for {option}."
     return samples, [note] if files else []
 
@@ -42,11 +44,19 @@ def _spread_over(total: int) -> set[int]:
     return {generator.randrange(at * total // number, (at + 1) * total // number) for at in range(number)}
 
 
-def read_data(model: Model, options: Options, calibration: Iterable[Any] | None = None) -> Data:
+def check_paths(options: Options, preprocess: Preprocess) -> None:
+    """Refuses what is seen to be unusable without the exported model, such as a folder of images."""
+    sample_files(options.input_files, preprocess)
+    sample_files(() if options.calibrates_on_example else options.calibration_files, preprocess)
+
+
+def read_data(
+    model: Model, options: Options, calibration: Iterable[Any] | None = None, preprocess: Preprocess = None
+) -> Data:
     """``calibration`` has samples that come from memory, and not from a file."""
-    inputs, notes = _read(model, options.input_files, "--inputs")
+    inputs, notes = _read(model, options.input_files, "--inputs", preprocess)
     files = () if options.calibrates_on_example else options.calibration_files
-    samples, more_notes = _read(model, files, "--calibration")
+    samples, more_notes = _read(model, files, "--calibration", preprocess)
     if calibration is not None:
         samples += [to_sample(model, each, "calibration") for each in calibration]
     if files or calibration is not None:

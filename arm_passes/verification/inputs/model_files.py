@@ -78,8 +78,12 @@ def _read_names(path: Path, names: dict[str, Any]) -> Source:
     recipe = Recipe(
         *map(names.get, ("ModelQuantizer", "ModelQuantizationConfig", "ModelCompileSpec", "ModelConverted"))
     )
+    functions: dict[str, Any] = {key: names.get(f"Model{key.title()}") for key in ("metric", "preprocess")}
+    for key, each in functions.items():
+        if each is not None and not callable(each):
+            raise UsageError(f"{path}: Model{key.title()} must be a function, not a {type(each).__name__}")
     if isinstance(model, ExportedProgram):
-        return Source(model, recipe=recipe)
+        return Source(model, recipe=recipe, **functions)
     if not isinstance(model, torch.nn.Module):
         found = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
         raise UsageError(f"{path}: ModelUnderTest must be an instance of torch.nn.Module, not {found}")
@@ -89,7 +93,7 @@ def _read_names(path: Path, names: dict[str, Any]) -> Source:
     if not isinstance(kwargs, dict):
         raise UsageError(f"{path}: ModelKwargs must be a dict, not a {type(kwargs).__name__}")
     args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
-    return Source(model, args, kwargs, names.get("ModelDynamicShapes"), recipe)
+    return Source(model, args, kwargs, names.get("ModelDynamicShapes"), recipe, **functions)
 
 
 @contextlib.contextmanager

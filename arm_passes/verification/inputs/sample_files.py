@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,23 @@ from arm_passes.model.sizes import value_at
 
 _IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _FOR_IMAGES = (
-    "only you know how the model wants them resized and normalized. Do that as in training, and save the "
-    "tensors: torch.save([preprocess(image) for image in images], 'samples.pt')"
+    "only you know how the model wants them resized and normalized. Define ModelPreprocess(image) in the "
+    "model's .py file, to turn a PIL image into the model's inputs. Or save the tensors yourself: "
+    "torch.save([preprocess(image) for image in images], 'samples.pt')"
 )
+
+Preprocess = Callable[[Any], Any] | None
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in _IMAGES
 
 
 def _refuse_unreadable(error: OSError) -> None:
     raise UsageError(f"{error.filename}: {error.strerror}") from error
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path, preprocess: Preprocess) -> list[Path]:
     """Links are followed, each folder is read once, and hidden files and folders are left out."""
     files, seen = list[Path](), set()
     for place, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
@@ -34,16 +41,26 @@ def _files_in(folder: Path) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(each for each in folders if is_new and not each.startswith("."))
         files += [Path(place, each) for each in names if is_new and not each.startswith(".")]
-    if found := sorted(each for each in files if each.suffix.lower() in SAMPLE_SUFFIXES):
+    suffixes = (*SAMPLE_SUFFIXES, *(_IMAGES if preprocess else ()))
+    if found := sorted(each for each in files if each.suffix.lower() in suffixes):
         return found
-    if any(each.suffix.lower() in _IMAGES for each in files):
+    if any(map(_is_image, files)):
         raise UsageError(f"{folder} is a folder of images; {_FOR_IMAGES}")
-    raise UsageError(f"{folder} is a folder with no .pt, .npy or .npz file in it")
+    raise UsageError(
+        f"{folder} is a folder with no {'image, ' if preprocess else ''}.pt, .npy or .npz file in it"
+    )
 
 
-def sample_files(paths: Iterable[PathLike]) -> list[Path]:
-    """The files that ``paths`` name, or hold."""
-    return [file for path in map(Path, paths) for file in (_files_in(path) if path.is_dir() else [path])]
+def sample_files(paths: Iterable[PathLike], preprocess: Preprocess = None) -> list[Path]:
+    """The files that ``paths`` name, or hold. Images need ``preprocess``."""
+    files = [
+        file
+        for path in map(Path, paths)
+        for file in (_files_in(path, preprocess) if path.is_dir() else [path])
+    ]
+    if not preprocess and (images := list(filter(_is_image, files))):
+        raise UsageError(f"{images[0]} is an image; {_FOR_IMAGES}")
+    return files
 
 
 def _unstacked(model: Model, stored: Any) -> Any:
@@ -101,8 +118,6 @@ def _load(path: Path, is_archive: bool) -> list[Any]:
 
 def _read(path: Path) -> list[Any]:
     start = check_file(path)
-    if path.suffix.lower() in _IMAGES:
-        raise UsageError(f"{path} is an image; {_FOR_IMAGES}")
     try:
         return _load(path, start.startswith(b"PK"))
     except UsageError:
@@ -123,11 +138,31 @@ def _samples_in(model: Model, stored: Any) -> list[Any]:
     return [stored] if is_one else stored
 
 
-def read_samples(model: Model, path: Path) -> list[Sample]:
+def _preprocessed(model: Model, path: Path, preprocess: Callable[[Any], Any]) -> Any:
+    """``preprocess`` gets the image upright, and in RGB unless its pixels have more than 8 bits."""
+    from PIL import Image, ImageOps
+
+    check_file(path)
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+            image = image if image.mode.startswith(("I", "F")) else image.convert("RGB")
+    except Exception as error:
+        raise UsageError(f"cannot read the image {path} ({summarize(error, limit=80)})") from error
+    try:
+        result = preprocess(image)
+    except Exception as error:
+        raise UsageError(f"{path}: ModelPreprocess raised {summarize(error)}") from error
+    ranks = [len(each) for each in model.space.dimensions.values()]
+    lacks_batch = isinstance(result, np.ndarray | torch.Tensor) and ranks == [result.ndim + 1]
+    return result[None] if lacks_batch else result
+
+
+def read_samples(model: Model, path: Path, preprocess: Preprocess = None) -> list[Sample]:
     """A file holds one sample or a list of them; a sample is a tensor, a tuple, or a dict by input name."""
-    if path.is_dir():
-        return [sample for each in _files_in(path) for sample in read_samples(model, each)]
-    entries = _read(path)
+    if (files := sample_files([path], preprocess)) != [path]:
+        return [sample for each in files for sample in read_samples(model, each, preprocess)]
+    entries = [_preprocessed(model, path, preprocess)] if preprocess and _is_image(path) else _read(path)
     try:
         samples = [
             to_sample(model, each, path.name) for entry in entries for each in _samples_in(model, entry)

@@ -89,6 +89,15 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Metric:
+    """A measure of the quantized model against the float one. ``value`` is None if it is not finite."""
+
+    name: str
+    value: float | None
+    text: str
+
+
+@dataclass(frozen=True)
 class Proof:
     """Whether the sizes are proved for the whole range. ``reason`` says what was proved, or why not."""
 
@@ -135,6 +144,7 @@ class ReportData:
     sqnr: list[float | None] = field(default_factory=list)
     worst_layers: list[Layer] = field(default_factory=list)
     run_up_to: Shapes | None = None
+    metrics: list[Metric] = field(default_factory=list)
 
     @property
     def faults(self) -> list[Finding]:

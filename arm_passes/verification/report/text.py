@@ -144,6 +144,9 @@ def render(
         lines += ["", paint(heading, 2), *rows]
         lines += [wrap(each, " " * 8, " " * 8) for each in _remarks(report.manifest)]
 
+    if report.metrics:
+        lines += ["", *(wrap(f"{each.text}.") for each in report.metrics)]
+
     if report.worst_layers:
         lines += ["", "Layers that lose the most signal:"]
         for layer in report.worst_layers:

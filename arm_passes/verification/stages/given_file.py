@@ -26,11 +26,13 @@ from arm_passes.verification.checks.conformance import check_conformance
 from arm_passes.verification.checks.delegation import not_allowed
 from arm_passes.verification.checks.numerics import Progress, check_numerics
 from arm_passes.verification.checks.other_scales import OtherScalesJudge
-from arm_passes.verification.checks.quantization import judge_sqnr, sqnr_of
-from arm_passes.verification.checks.trials import Run
+from arm_passes.verification.checks.quantization import Figures, sqnr_of
+from arm_passes.verification.checks.trials import Run, Trials
 from arm_passes.verification.inputs.plan import with_variants
 from arm_passes.verification.integers import in_float
 from arm_passes.verification.options import Options
+from arm_passes.verification.quality.joined import worst_parts
+from arm_passes.verification.quality.metrics import top_classes, users_metrics
 from arm_passes.verification.report.data import Finding, Outcome, Proof
 from arm_passes.verification.stages.job import Job
 from arm_passes.verification.stages.running import trials_of
@@ -164,17 +166,25 @@ def inspect(given: GivenFile, options: Options) -> Outcome:
     return Outcome("lower", summary, findings, facts=facts)
 
 
-def _own_sqnr(runs: Sequence[Run], ours: Sequence[float | None], least: float) -> list[Outcome]:
+def _own_sqnr(job: Job, trials: Trials, runs: Sequence[Run], ours: Sequence[float | None]) -> list[Outcome]:
     """``ours`` is the figure of our own quantization, which stands in where the file gives no floats."""
     runs = [each for each in runs if each.sample.why not in ("--bucket", "--shape")] or runs
-    if not (pairs := [pair for each in runs if each.judgement for pair in each.judgement.beside_float]):
+    judged = [(each.sample, each.judgement.beside_float) for each in runs if each.judgement]
+    if not (pairs := [pair for _, own in judged for pair in own]):
         return []
-    figures = zip(sqnr_of(*zip(*pairs, strict=True)), ours, strict=True)
-    sqnr = [other if own is None else own for own, other in figures]
-    findings = judge_sqnr(sqnr, least, "That is the file's own figure; --inputs measures it on real data")
-    return [
-        Outcome("quantize", "", findings, facts={"sqnr": sqnr, "worst_layers": []}, notes=[_OTHER_SCALES])
+    actual, expected = zip(*pairs, strict=True)
+    whole = [
+        other if own is None else own for own, other in zip(sqnr_of(actual, expected), ours, strict=True)
     ]
+    calls = [trials.calls(sample)[: len(own)] for sample, own in judged]
+    figures = Figures(whole, worst_parts(trials.original, calls, actual))
+    metrics = top_classes(trials.original, actual, expected)
+    if job.metric:
+        metrics += users_metrics(job.metric, trials.original, actual, expected)
+    advice = "That is the file's own figure; --inputs measures it on real data"
+    facts: dict[str, Any] = {"sqnr": figures.sqnr, "worst_layers": [], "metrics": metrics}
+    findings = figures.judge(job.options.least_sqnr, advice)
+    return [Outcome("quantize", "", findings, facts=facts, notes=[_OTHER_SCALES])]
 
 
 def run(
@@ -208,4 +218,4 @@ def run(
     message = "the file has no initial value for a buffer that it updates; lower it again with this release"
     findings = [Finding("to-executorch", message)] if stored.lacks_state else []
     stored_file = Outcome("to-executorch", f"{len(given.pte):,} bytes", findings)
-    return [outcome, stored_file, *_own_sqnr(runs, our_sqnr, options.least_sqnr)]
+    return [outcome, stored_file, *_own_sqnr(job, trials, runs, our_sqnr)]

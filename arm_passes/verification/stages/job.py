@@ -1,6 +1,8 @@
 """What the stages work on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from arm_passes.buckets.parts import Part
 from arm_passes.model.exported import Model, Recipe
@@ -22,6 +24,7 @@ class Job:
     options: Options
     data: Data
     samples: list[Sample]
+    metric: Callable[[Any, Any], Any] | None = None
 
     @property
     def buckets(self) -> list[Shapes]:

@@ -68,7 +68,9 @@ def _quality(job: Job, part: Part, least: float) -> Quality:
         ]
     runs = [calls_of(model, each, model.updates_state) for each in samples]
     is_users = job.recipe.converted is not None
-    return check_quantization(EagerRunner(model), EagerRunner(part.converted), runs, least, is_users)
+    is_int8 = not job.recipe.quantizes and job.options.activations == 8 and not job.options.stock
+    sides = EagerRunner(model), EagerRunner(part.converted)
+    return check_quantization(*sides, runs, least, is_users, is_int8, job.metric)
 
 
 def measure(job: Job, summary: str) -> Outcome:
@@ -87,6 +89,10 @@ def measure(job: Job, summary: str) -> Outcome:
         "quantize",
         summary,
         findings + worst.findings if is_judged else findings,
-        facts={"sqnr": worst.sqnr, "worst_layers": worst.layers},
+        facts={
+            "sqnr": worst.sqnr,
+            "worst_layers": worst.layers,
+            "metrics": worst.metrics if is_judged else [],
+        },
         notes=[f"The SQNR is measured on {job.data.measured_on}."] if job.data.measured and is_judged else [],
     )
