@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from arm_passes.lowering.pipeline.quantizer import EthosUQuantizer, TOSAQuantizer, VgfQuantizer
     from arm_passes.lowering.records import CpuFallbackWarning, CpuOperator, InternalErrorWarning
     from arm_passes.model.accuracy.api import quantize
+    from arm_passes.running.runtime.backends import register_backends
     from arm_passes.verification.api import verify
     from arm_passes.verification.report.report import Report
 
@@ -34,6 +35,7 @@ _HOMES = {
     "corrected_class": "lowering.drop_in",
     "pass_list": "lowering.pipeline.pass_list",
     "quantize": "model.accuracy.api",
+    "register_backends": "running.runtime.backends",
     "verify": "verification.api",
 }
 
@@ -51,6 +53,7 @@ __all__ = [
     "corrected_class",
     "pass_list",
     "quantize",
+    "register_backends",
     "verify",
 ]
 

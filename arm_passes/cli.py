@@ -95,6 +95,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--memory-mode", metavar="NAME", help="vela's memory mode, such as Dedicated_Sram_384KB")
     add("--system-config", metavar="NAME", help="vela's system config, such as Ethos_U85_SYS_DRAM_Mid")
     add("--max-scratch", type=int, metavar="BYTES", help="fail a bucket that needs more scratch memory")
+    add(
+        "--allow-unchecked-stream",
+        action="store_true",
+        help="write an Ethos-U file even if its command stream cannot be run here",
+    )
     add("--bundled", action="store_true", help="also write a .bpte, with inputs and expected outputs")
     add("--file-per-bucket", action="store_true", help="also write each bucket as a program of its own")
 

@@ -195,6 +195,11 @@ class Manifest:
     padding: Padding | None = None
     calibration: str | None = None
 
+    @property
+    def shares_state(self) -> bool:
+        """Whether all methods work on one state."""
+        return any(each.shared for each in self.state)
+
     def pick(self, /, *inputs: Any, **named: Any) -> Bucket:
         """The bucket with exactly the shapes of all tensor inputs, given as tensors, arrays or shapes.
 

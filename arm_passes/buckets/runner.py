@@ -1,6 +1,5 @@
 """Runs a bucketed program on inputs of any size."""
 
-import functools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -42,15 +41,11 @@ class Runner:
 
     @classmethod
     def load(cls, pte: str | os.PathLike[str]) -> "Runner":
-        """Runs ``pte`` with ``executorch.runtime``, which must have the backend of its delegates."""
-        import executorch.kernels.quantized  # noqa: F401  Registers quantize and dequantize.
-        from executorch.runtime import Runtime
+        """Runs ``pte`` with ``executorch.runtime``; one for TOSA or Ethos-U through ``register_backends``."""
+        from arm_passes.running.runtime.methods import LoadedMethods
 
         manifest = Manifest.load(pte)
-        if any(each.shared for each in manifest.state):
-            raise ValueError(f"the methods of {pte} share state, and executorch.runtime gives each its own")
-        method = functools.cache(Runtime.get().load_program(Path(pte)).load_method)
-        return cls(manifest, lambda name, inputs: method(name).execute(inputs))
+        return cls(manifest, LoadedMethods(Path(pte).read_bytes(), manifest.shares_state).execute)
 
     def _with_masks(self, given: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """A mask that is left out keeps every position."""

@@ -21,6 +21,10 @@ class UnpredictableError(ExecutionError):
     """TOSA leaves the result undefined, since an operand lies outside its operator's domain."""
 
 
+class UncheckedStreamError(ExecutionError):
+    """An Ethos-U command stream uses something that our interpreter does not model. It may be right."""
+
+
 def root_cause(error: BaseException) -> BaseException:
     """The error that pass managers have wrapped in their own."""
     while error.__cause__ is not None:

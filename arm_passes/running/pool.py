@@ -1,4 +1,4 @@
-"""Worker processes for the TOSA tools, which can crash, hang and hold the GIL."""
+"""Worker processes for the TOSA tools and vela's weight decoder, which can crash, hang and hold the GIL."""
 
 import contextlib
 import os
@@ -44,10 +44,9 @@ def find_infer_shapes() -> str:
 
 
 class Worker:
-    """A process that answers pickled requests. ``name`` is what messages call it."""
+    """A process that calls functions for us. It imports ``module`` as it starts."""
 
-    def __init__(self, name: str, module: str, folder: Path, variables: dict[str, str]) -> None:
-        self._name = name
+    def __init__(self, module: str, folder: Path, variables: dict[str, str]) -> None:
         self._log = folder / "log"
         self._timed_out = False
         with self._log.open("ab") as log:
@@ -66,7 +65,8 @@ class Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def call(self, request: tuple, timeout: float) -> list[Any]:
+    def call(self, name: str, request: tuple, timeout: float) -> Any:
+        """``request`` is a function's full name and its arguments. ``name`` is what messages call it."""
         assert self._process.stdin and self._process.stdout
         os.truncate(self._log, 0)
         watchdog = threading.Timer(timeout, self._expire)
@@ -81,19 +81,17 @@ class Worker:
                 self._process.wait(5)  # For its own status, not that of our signal.
             self.close()
             if self._timed_out:
-                raise TimedOutError(f"{self._name} gave no answer in {timeout:g} s (--timeout)") from None
+                raise TimedOutError(f"{name} gave no answer in {timeout:g} s (--timeout)") from None
             status = self._process.returncode
             cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
-            reply = (
-                KilledError() if status == -_SIGKILL else ExecutionError(f"{self._name} crashed with {cause}")
-            )
+            reply = KilledError() if status == -_SIGKILL else ExecutionError(f"{name} crashed with {cause}")
         except BaseException:
             self.kill()  # Its reply would be taken for the next request's.
             raise
         finally:
             watchdog.cancel()
         if isinstance(reply, KilledError):
-            raise KilledError(f"the system killed {self._name}, most likely for lack of memory")
+            raise KilledError(f"the system killed {name}, most likely for lack of memory")
         if isinstance(reply, ExecutionError):
             raise type(reply)(f"{reply}{self._complaint()}")
         return reply
@@ -154,25 +152,41 @@ class WorkerPool:
                 self._workers.pop(slot).close()
             if slot not in self._workers:
                 folder = tempfile.mkdtemp(dir=self._folder.name)
-                module = "arm_passes.running.tosa_process"
-                self._workers[slot] = Worker("the reference model", module, Path(folder), {})
+                self._workers[slot] = Worker("arm_passes.running.tosa_process", Path(folder), {})
             return self._workers[slot]
 
-    def run(
-        self, tosa: bytes, arrays: list[np.ndarray], dtypes: list[str], level: str, inner: bool
+    def call(self, name: str, *request: Any) -> Any:
+        """``Worker.call``, on a worker that is idle."""
+        slot = self._idle.get()
+        try:
+            with contextlib.suppress(KilledError):  # Others may have held the memory.
+                return self._worker(slot).call(name, request, self._timeout)
+            return self._worker(slot).call(name, request, self._timeout)
+        finally:
+            self._idle.put(slot)
+
+    def run_tosa(
+        self,
+        tosa: bytes,
+        arrays: list[np.ndarray],
+        dtypes: list[str],
+        level: str = "NONE",
+        inner: bool = False,
     ) -> list[np.ndarray]:
-        """Resolve the shapes of ``tosa`` for ``arrays``, whose torch dtypes are named, and run it.
+        """Resolves the shapes of ``tosa`` for ``arrays``, whose torch dtypes are named, and runs it.
 
         With ``inner``, the quantized tensors inside the graph follow its outputs.
         """
-        slot = self._idle.get()
-        request = tosa, arrays, dtypes, level, inner, self._tool
-        try:
-            with contextlib.suppress(KilledError):  # Others may have held the memory.
-                return self._worker(slot).call(request, self._timeout)
-            return self._worker(slot).call(request, self._timeout)
-        finally:
-            self._idle.put(slot)
+        function = "arm_passes.running.tosa_process.answer"
+        return self.call("the reference model", function, tosa, arrays, dtypes, level, inner, self._tool)
+
+    def run_stream(self, *arguments: Any) -> list[np.ndarray]:
+        """Runs an Ethos-U delegate, with the arguments of ``ethos_u.run_delegate``."""
+        return self.call("the Ethos-U interpreter", "arm_passes.running.stream_process.answer", *arguments)
+
+    def locate(self, tosa: bytes, flags: list[str], arrays: list[np.ndarray]) -> Any:
+        """The first operator of ``tosa`` that vela compiles wrongly with these ``flags``, or None."""
+        return self.call("vela", "arm_passes.running.stream_process.locate", tosa, flags, arrays, self._tool)
 
     def close(self) -> None:
         with self._lock:

@@ -1,4 +1,7 @@
-"""Runs a lowered program: CPU operators eagerly, delegates on the TOSA reference model."""
+"""Runs a lowered program: CPU operators eagerly, delegates on the TOSA reference model.
+
+An Ethos-U delegate whose TOSA is not known, as in a stored file, runs on our interpreter instead.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -27,12 +30,13 @@ from arm_passes.running.base import method_for
 from arm_passes.running.eager import Interpreter
 from arm_passes.running.pool import WorkerPool
 from arm_passes.upstream.exir import memory_order
+from arm_passes.upstream.pte import StoredDelegate
 
 _BITS = {1: torch.uint8, 2: torch.uint16}
 
 
 class DelegateCall(NamedTuple):
-    """``outputs`` is None if the delegate could not run."""
+    """``outputs`` is None if the delegate could not run. ``inner`` has the quantized tensors inside it."""
 
     delegate: Any
     inputs: Sequence[torch.Tensor]
@@ -43,14 +47,15 @@ class DelegateCall(NamedTuple):
 DelegateHook = Callable[[DelegateCall], None]
 
 
-def _to_array(tensor: torch.Tensor, example: torch.Tensor) -> np.ndarray:
+def to_array(tensor: torch.Tensor, example: torch.Tensor) -> np.ndarray:
+    """``tensor`` as a delegate gets it: with its axes in the order in which ``example`` stores them."""
     tensor = tensor.detach().permute(memory_order(example)).contiguous()
     if tensor.is_floating_point() and tensor.dtype != torch.float16 and tensor.element_size() in _BITS:
         tensor = tensor.view(_BITS[tensor.element_size()])  # numpy has no such type
     return tensor.numpy()
 
 
-def _to_tensor(array: np.ndarray, example: torch.Tensor) -> torch.Tensor:
+def to_tensor(array: np.ndarray, example: torch.Tensor) -> torch.Tensor:
     if array.itemsize != example.element_size():
         raise ExecutionError(f"the TOSA graph returns {array.dtype} where {example.dtype} is expected")
     raw = torch.from_numpy(np.frombuffer(bytearray(array.tobytes()), np.uint8))
@@ -63,7 +68,7 @@ def _to_tensor(array: np.ndarray, example: torch.Tensor) -> torch.Tensor:
     return tensor.permute([order.index(dim) for dim in range(len(order))])
 
 
-def _declared(program: ExportedProgram) -> tuple[list[Any], list[Any]]:
+def declared_ports(program: ExportedProgram) -> tuple[list[Any], list[Any]]:
     returned = returned_nodes(program)
     return [node.meta["val"] for node in user_placeholders(program)], [node.meta["val"] for node in returned]
 
@@ -80,7 +85,7 @@ class Executor:
     ) -> None:
         self.jobs = jobs
         self.tosa_of = tosa_of
-        self._pool = WorkerPool(jobs, timeout)
+        self.pool = WorkerPool(jobs, timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +95,7 @@ class Executor:
 
     def close(self) -> None:
         """End the workers and remove their files."""
-        self._pool.close()
+        self.pool.close()
 
     def run(
         self,
@@ -125,7 +130,9 @@ class Executor:
                 return value
             outputs, known = None, len(inner or ())
             try:
-                outputs = self.run_delegate(args[0], args[1:], *_declared(args[0].original_module), inner)
+                outputs = self.run_delegate(
+                    args[0], args[1:], *declared_ports(args[0].original_module), inner
+                )
                 return outputs
             finally:
                 if on_delegate:
@@ -144,6 +151,20 @@ class Executor:
             raise ExecutionError(f"a delegate of {delegate.backend_id} holds no TOSA")
         return self.tosa_of(delegate)
 
+    def run_stream(
+        self,
+        stored: StoredDelegate,
+        arrays: list[np.ndarray],
+        returned: Sequence[torch.Tensor],
+        fast_bytes: int | None = None,
+    ) -> list[np.ndarray]:
+        """The outputs of an Ethos-U delegate's command stream, with the types and layouts of ``returned``."""
+        types = [
+            (tuple(each.shape[axis] for axis in memory_order(each)), dtype_name(each.dtype))
+            for each in returned
+        ]
+        return self.pool.run_stream(stored.processed_bytes, stored.named_data, arrays, types, fast_bytes)
+
     def run_delegate(
         self,
         delegate: Any,
@@ -155,28 +176,40 @@ class Executor:
         """The outputs of one delegate. ``declared`` and ``returned`` give its types and layouts."""
         if not all(isinstance(each, torch.Tensor) for each in inputs):
             raise ExecutionError("a size crosses the delegate's boundary; TOSA takes tensors only")
-        arrays = [_to_array(*pair) for pair in zip(inputs, declared, strict=True)]
-        dtypes = [dtype_name(each.dtype) for each in inputs]
-        specs = {spec.key: bytes(spec.value) for spec in delegate.compile_specs}
-        level = "EIGHTK" if b"+8k" in specs.get("tosa_spec", b"").lower() else "NONE"
-        results = self._pool.run(self.tosa(delegate), arrays, dtypes, level, inner is not None)
+        arrays = [to_array(*pair) for pair in zip(inputs, declared, strict=True)]
+        if delegate.backend_id == "EthosUBackend" and self.tosa_of is None:
+            results = self.run_stream(delegate, arrays, returned)
+        else:
+            dtypes = [dtype_name(each.dtype) for each in inputs]
+            specs = {spec.key: bytes(spec.value) for spec in delegate.compile_specs}
+            level = "EIGHTK" if b"+8k" in specs.get("tosa_spec", b"").lower() else "NONE"
+            results = self.pool.run_tosa(self.tosa(delegate), arrays, dtypes, level, inner is not None)
         if inner is not None:
             inner += [*inputs, *(torch.from_numpy(each.copy()) for each in results)]
             del results[len(returned) :]
         if len(results) != len(returned):
             raise ExecutionError(f"the TOSA graph returns {len(results)} tensors, not {len(returned)}")
-        return [_to_tensor(*pair) for pair in zip(results, returned, strict=True)]
+        return [to_tensor(*pair) for pair in zip(results, returned, strict=True)]
 
 
 class ReferenceRunner:
-    """Runs the one of ``methods`` that takes a sample. With ``inner``, results have their inner tensors."""
+    """Runs the one of ``methods`` that takes a sample. With ``inner``, results have their inner tensors.
 
-    def __init__(self, executor: Executor, methods: Sequence[Method], inner: bool) -> None:
-        self._executor, self._methods, self._inner = executor, methods, inner
+    ``on_delegate`` is told of each call of a delegate.
+    """
+
+    def __init__(
+        self,
+        executor: Executor,
+        methods: Sequence[Method],
+        inner: bool,
+        on_delegate: DelegateHook | None = None,
+    ) -> None:
+        self._executor, self._methods, self._inner, self._on_delegate = executor, methods, inner, on_delegate
         executor.tosa_of = {key: c.tosa for each in methods for key, c in each.delegates.items()}.__getitem__
 
     def run_calls(self, calls: Sequence[Sample], on_delegate: DelegateHook | None = None) -> list[Result]:
-        results: list[Result] = []
+        results, on_delegate = list[Result](), on_delegate or self._on_delegate
         for each in calls:
             program, state = method_for(self._methods, each).lowered, (results and results[-1].state) or {}
             inner: list[torch.Tensor] | None = [] if self._inner else None

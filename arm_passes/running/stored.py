@@ -1,6 +1,6 @@
-"""Runs the instructions of a ``.pte``: its kernels in torch, and its delegates on the reference model.
+"""Runs the instructions of a ``.pte``: its kernels in torch, and its delegates on the host.
 
-ExecuTorch's own runtime has no backend for TOSA.
+Unlike ExecuTorch's own runtime, this needs no compiler, and shows the quantized tensors on the way.
 """
 
 import functools
@@ -14,6 +14,8 @@ from arm_passes.model.errors import ExecutionError
 from arm_passes.model.graphs import Result
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import Shapes
+from arm_passes.running.base import name_for
+from arm_passes.running.delegates import input_count
 from arm_passes.running.reference import Executor
 from arm_passes.upstream.pte import StoredMethod
 from arm_passes.upstream.torch_private import pytree, schema_of
@@ -39,13 +41,13 @@ def _kernel(name: str, overload: str) -> tuple[Any, list[Any]]:
 
 class _Instance:
     def __init__(self, method: StoredMethod, executor: Executor) -> None:
-        self._method, self._executor = method, executor
+        self.method, self._executor = method, executor
         self._values: dict[int, Any] = {}
         self.inner: list[torch.Tensor] = []
         self.unset: set[int] = set()
 
     def __getitem__(self, index: int) -> Any:
-        method = self._method
+        method = self.method
         if index not in self._values and method.is_tensor(index):
             if (stored := method.stored(index)) is None:
                 self.unset.add(index)
@@ -65,18 +67,18 @@ class _Instance:
             return
         kernel, arguments = _kernel(name, overload)
         if name == "aten::copy_" and slots[0] not in self._values:  # A buffer that is written, never read.
-            self._values[slots[0]] = torch.zeros_like(self._method.declared(slots[0]), device="cpu")
+            self._values[slots[0]] = torch.zeros_like(self.method.declared(slots[0]), device="cpu")
         given = {
             each.name: self[slot] for each, slot in zip(arguments, slots, strict=False) if not each.is_out
         }
         targets = [slot for each, slot in zip(arguments, slots, strict=False) if each.is_out] or slots[-1:]
-        targets = [each for slot in targets for each in getattr(self._method.values[slot], "items", [slot])]
+        targets = [each for slot in targets for each in getattr(self.method.values[slot], "items", [slot])]
         parameters = schema_of(kernel).arguments
         for each in parameters:
             if "ScalarType" in str(each.real_type) and given.get(each.name) is not None:
-                given[each.name] = self._method.dtype(given[each.name])
+                given[each.name] = self.method.dtype(given[each.name])
             elif each.name == "dtype" and each.kwarg_only:
-                given[each.name] = self._method.declared(targets[0]).dtype
+                given[each.name] = self.method.declared(targets[0]).dtype
         named = {
             each.name: given.pop(each.name) for each in parameters if each.kwarg_only and each.name in given
         }
@@ -85,17 +87,22 @@ class _Instance:
         self._values.update(zip(targets, results, strict=False))
 
     def _run_delegate(self, index: int, slots: list[int]) -> None:
-        delegate = self._method.delegates[index]
-        count = self._method.input_count(delegate)
-        declared = [self._method.declared(each) for each in slots]
+        delegate = self.method.delegates[index]
+        count = input_count(delegate.backend_id, delegate.processed_bytes)
+        declared = [self.method.declared(each) for each in slots]
         inputs = [self[each] for each in slots[:count]]
         outputs = self._executor.run_delegate(
             delegate, inputs, declared[:count], declared[count:], self.inner
         )
         self._values.update(zip(slots[count:], outputs, strict=True))
 
+    def take_state(self, other: "_Instance") -> None:
+        for name, slot in self.method.state.items():
+            if name in other.method.state:
+                self._values[slot] = other[other.method.state[name]]
+
     def call(self, inputs: Sequence[Any]) -> Result:
-        method, position, self.inner = self._method, 0, []
+        method, position, self.inner = self.method, 0, []
         for slot, value in zip(method.plan.inputs, inputs, strict=True):
             if torch.is_tensor(value) and any(map(operator.gt, value.shape, method.declared(slot).shape)):
                 raise ExecutionError(f"the file plans memory for {list(method.declared(slot).shape)} at most")
@@ -120,9 +127,10 @@ class _Instance:
 
 
 class StoredRunner:
-    """``shapes`` says which method takes which; a dynamic one has none.
+    """``shapes`` names the methods to run, and says which takes which; a dynamic one has none.
 
-    ``lacks_state`` becomes true once a method reads a buffer for which the file has no value.
+    Calls of several methods share their state. ``lacks_state`` becomes true once a method reads a buffer for
+    which the file has no value.
     """
 
     def __init__(
@@ -132,9 +140,15 @@ class StoredRunner:
         self.lacks_state = False
 
     def run_calls(self, calls: Sequence[Sample]) -> list[Result]:
-        name = next(name for name, shapes in self._shapes.items() if shapes in ({}, calls[0].shapes))
-        instance = _Instance(self._methods[name], self._executor)
-        with torch.no_grad():
-            results = [instance.call(each.inputs) for each in calls]
-        self.lacks_state |= bool(instance.unset)
+        results = []
+        instance: _Instance | None = None
+        for call in calls:
+            method = self._methods[name_for(self._shapes, call)]
+            if instance is None or instance.method is not method:
+                earlier, instance = instance, _Instance(method, self._executor)
+                if earlier:
+                    instance.take_state(earlier)
+            with torch.no_grad():
+                results.append(instance.call(call.inputs))
+            self.lacks_state |= bool(instance.unset)
         return results

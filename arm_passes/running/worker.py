@@ -1,6 +1,7 @@
-"""The loop of a worker process, started as a script with the module whose ``answer`` it calls.
+"""The loop of a worker process, started as a script with the module that it is to import at once.
 
-Requests and replies are pickles on standard input and output, and a reply may be an ``ExecutionError``.
+A request is the name of a function and its arguments. Requests and replies are pickles on standard input and
+output, and a reply may be an ``ExecutionError``.
 Whatever the native tools print goes to standard error, which the parent keeps in a file.
 """
 
@@ -8,6 +9,7 @@ import contextlib
 import importlib
 import os
 import pickle
+import pkgutil
 import sys
 from pathlib import Path
 
@@ -21,11 +23,12 @@ if __name__ == "__main__":
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    requests, answer = os.fdopen(0, "rb"), importlib.import_module(sys.argv[1]).answer
+    requests = os.fdopen(0, "rb")
+    importlib.import_module(sys.argv[1])
     while requests.peek(1):
-        request = pickle.load(requests)
+        function, *arguments = pickle.load(requests)
         try:
-            reply = answer(*request)
+            reply = pkgutil.resolve_name(function)(*arguments)
         except ExecutionError as error:
             reply = error
         except MemoryError:

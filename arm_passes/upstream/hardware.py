@@ -6,7 +6,6 @@ import copy
 import csv
 import functools
 import hashlib
-import struct
 import tempfile
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -18,12 +17,11 @@ from typing import Any
 import numpy as np
 
 from arm_passes.upstream.arm import RELEASE, imported, missing
+from arm_passes.upstream.formats.ethos_u_blocks import ALIGNMENT, Block, read_blocks
 
 CAN_SHARE_WEIGHTS = RELEASE >= (1, 5)
 """Whether the Ethos-U runtime can look a block of vela's output up in the program's named data."""
 
-_BLOCK_HEADER = struct.Struct("<16sIB11x")  # name, length, whether the payload is a key of named data
-_BLOCK_ALIGNMENT = 16
 _WEIGHTS = "weight_data"
 _PLACEMENT = b"buckets"
 
@@ -158,17 +156,6 @@ def recording_compilations(family: str) -> Iterator[Callable[[Any], Compilation]
         _compilations.reset(token)
 
 
-def _blocks(stream: bytes) -> Iterator[tuple[str, bytes, bytes]]:
-    """Name, payload and whole encoding of each block of an Ethos-U delegate."""
-    start = 0
-    while start < len(stream):
-        name, length, _ = _BLOCK_HEADER.unpack_from(stream, start)
-        payload = start + _BLOCK_HEADER.size
-        end = payload + length + -length % _BLOCK_ALIGNMENT
-        yield name.rstrip(b"\0").decode(), stream[payload : payload + length], stream[start:end]
-        start = end
-
-
 def move_weights_to_named_data(delegate: Any) -> None:
     """Makes an Ethos-U delegate refer to its weights by their digest, so that equal ones are stored once.
 
@@ -176,12 +163,12 @@ def move_weights_to_named_data(delegate: Any) -> None:
     the weights in a second file. The runtime looks a key up in the program's own named data as well.
     """
     store, parts = imported("exir._serialize._named_data_store", "NamedDataStore")(), []
-    for name, payload, encoding in _blocks(bytes(delegate.processed_bytes)):
-        if name == _WEIGHTS:
-            key = hashlib.sha256(_PLACEMENT + b"\0" + payload).hexdigest()
-            store.add_named_data(key, payload, alignment=_BLOCK_ALIGNMENT)
-            encoding = _BLOCK_HEADER.pack(name.encode(), len(key), True) + key.encode()
-        parts.append(encoding)
+    for block in read_blocks(bytes(delegate.processed_bytes)):
+        if block.name == _WEIGHTS:
+            key = hashlib.sha256(_PLACEMENT + b"\0" + block.payload).hexdigest()
+            store.add_named_data(key, block.payload, alignment=ALIGNMENT)
+            block = Block(_WEIGHTS, key.encode(), is_key=True)
+        parts.append(block.encoded())
     delegate._processed_bytes = b"".join(parts)
     delegate._named_data_store_output = store.get_named_data_store_output()
 
@@ -189,6 +176,6 @@ def move_weights_to_named_data(delegate: Any) -> None:
 def with_named_data(stream: bytes, named: dict[str, bytes]) -> list[tuple[str, bytes]]:
     """The blocks of an Ethos-U delegate as the runtime finds them."""
     return [
-        (name, named.get(payload.decode(), b"") if _BLOCK_HEADER.unpack_from(whole)[2] else payload)
-        for name, payload, whole in _blocks(stream)
+        (name, named.get(data.decode(), b"") if is_key else data)
+        for name, data, is_key in read_blocks(stream)
     ]

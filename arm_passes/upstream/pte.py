@@ -1,16 +1,14 @@
 """Writes a ``.pte``, and reads one back."""
 
 import math
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
 from arm_passes.upstream.arm import imported
-from arm_passes.upstream.flatbuffer import read_blocks
 from arm_passes.upstream.tools import register_quantized_operators
 
 _deserialize = imported("exir._serialize._program", "deserialize_pte_binary")
@@ -49,6 +47,7 @@ class StoredDelegate:
     backend_id: str
     processed_bytes: bytes
     compile_specs: list[Any]
+    named_data: dict[str, bytes]
 
 
 class StoredMethod:
@@ -57,21 +56,18 @@ class StoredMethod:
     def __init__(self, plan: Any, file: Any) -> None:
         self.plan, self._file, self.values = plan, file, [each.val for each in plan.values]
         data = file.program.backend_delegate_data
-        self.delegates = [
-            StoredDelegate(each.id, bytes(data[each.processed.index].data), each.compile_specs)
-            for each in plan.delegates
-        ]
         named = file.named_data
         entries = named.pte_data.items() if named else ()
         self.named_data = {key: bytes(named.buffers[entry.buffer_index]) for key, entry in entries}
+        self.delegates = [
+            StoredDelegate(
+                each.id, bytes(data[each.processed.index].data), each.compile_specs, self.named_data
+            )
+            for each in plan.delegates
+        ]
         self.instructions = [each.instr_args for chain in plan.chains for each in chain.instructions]
 
     dtype = staticmethod(_torch_dtype)
-
-    @staticmethod
-    def input_count(delegate: StoredDelegate) -> int:
-        """How many of a TOSA delegate's arguments are inputs; the plan does not say."""
-        return len(read_blocks(delegate.processed_bytes)[0].inputs)
 
     def is_tensor(self, index: int) -> bool:
         return hasattr(self.values[index], "dim_order")
@@ -114,14 +110,38 @@ def read_methods(pte: bytes) -> dict[str, StoredMethod]:
 
 
 def bundled(pte: bytes, cases: dict[str, list[tuple[list[Any], list[Any]]]]) -> bytes:
-    """A ``.bpte``: the program, with inputs and their expected outputs for each method."""
-    suite, case = (
-        imported("devtools.bundled_program.config", name) for name in ("MethodTestSuite", "MethodTestCase")
-    )
-    suites = [suite(name, [case(*each) for each in pairs]) for name, pairs in cases.items()]
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "program.pte")).write_bytes(pte)
-        program = imported("devtools", "BundledProgram")(None, suites, str(path))
-        return imported("devtools.bundled_program.serialize", "serialize_from_bundled_program_to_flatbuffer")(
-            program
+    """A ``.bpte``: the program, with inputs and their expected outputs for each method.
+
+    ExecuTorch's ``BundledProgram`` makes each tensor contiguous, and its check then aborts on a method that
+    takes or gives another layout. So this fills in the schema itself, with the file's own layouts.
+    """
+    schema, methods = imported("devtools.bundled_program.core", "bp_schema"), read_methods(pte)
+
+    def value(method: StoredMethod, slot: int, given: Any) -> Any:
+        if not method.is_tensor(slot):
+            kinds = {bool: schema.Bool, int: schema.Int, float: schema.Double}
+            return schema.Value(kinds[type(given)](given))
+        declared = method.values[slot]
+        data = given.detach().permute(list(declared.dim_order)).contiguous().reshape(-1).view(torch.uint8)
+        return schema.Value(
+            schema.Tensor(
+                declared.scalar_type, list(given.shape), data.numpy().tobytes(), list(declared.dim_order)
+            )
         )
+
+    def case(method: StoredMethod, *sides: list[Any]) -> Any:
+        pairs = (
+            zip(*each, strict=True)
+            for each in zip((method.plan.inputs, method.plan.outputs), sides, strict=True)
+        )
+        return schema.BundledMethodTestCase(*([value(method, *pair) for pair in side] for side in pairs))
+
+    suites = [
+        schema.BundledMethodTestSuite(name, [case(methods[name], *each) for each in own])
+        for name, own in cases.items()
+    ]
+    whole = schema.BundledProgram(
+        imported("devtools.bundled_program.version", "BUNDLED_PROGRAM_SCHEMA_VERSION"), suites, pte
+    )
+    serialize = imported("devtools.bundled_program.serialize", "serialize_from_bundled_program_to_flatbuffer")
+    return serialize(SimpleNamespace(serialize_to_schema=lambda: whole))

@@ -158,7 +158,7 @@ def _save_reproducer(report: Report, pipeline: Pipeline) -> None:
 
 
 def _write(report: Report, files: dict[Path, bytes], path: PathLike) -> None:
-    if not files or not report.ok:
+    if not files:
         report.notes.append(f"{path} was not written.")
         return
     try:

@@ -79,7 +79,7 @@ def compile_buckets(
     pipeline = Pipeline(source, target, settings, log, calibration=samples, executes_vgf=False)
     with evaluating(program):
         pipeline.run()
-    if log.report.faults or pipeline.program is None:
+    if pipeline.program is None:
         raise _refusal(log.report)
     for finding in log.report.findings:
         warnings.warn(finding.message, stacklevel=2)

@@ -45,6 +45,7 @@ class Options:
     integer_io: bool = False
     bundled: bool = False
     file_per_bucket: bool = False
+    allow_unchecked_stream: bool = False
     pte: PathLike | None = None
     min_sqnr: float | None = None
     trials: int = 12

@@ -11,15 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from arm_passes.buckets.choice import read_buckets
+from arm_passes.buckets.manifest import Manifest
 from arm_passes.buckets.parts import Part, export_parts
 from arm_passes.buckets.program import BucketedProgram
 from arm_passes.model.exported import Source
 from arm_passes.model.lower import Method
 from arm_passes.model.quantize import why_not_to_quantize
+from arm_passes.model.shapes import Shapes
 from arm_passes.model.target import Target
-from arm_passes.running.reference import Executor
-from arm_passes.running.vgf import VgfRuntime
+from arm_passes.running.base import Runner
+from arm_passes.running.reference import Executor, ReferenceRunner
+from arm_passes.running.runtime.remote import shared_runtime
+from arm_passes.running.runtime.vgf import VgfRuntime
+from arm_passes.running.stored import StoredRunner
 from arm_passes.verification.checks import round_trip
+from arm_passes.verification.checks.command_stream import RecordedCalls, check_streams
 from arm_passes.verification.checks.declared_sizes import check_declared_sizes
 from arm_passes.verification.checks.delegation import needs_buckets
 from arm_passes.verification.checks.pass_faults import PassFaults, raw_sizes_in
@@ -29,7 +35,7 @@ from arm_passes.verification.options import Options
 from arm_passes.verification.report.data import Outcome
 from arm_passes.verification.report.reproducer import Evidence
 from arm_passes.verification.report.stage_log import StageLog, Stopped
-from arm_passes.verification.stages import delivery, given_file, lowering, quantizing, running
+from arm_passes.verification.stages import delivery, given_file, lowering, quantizing, running, runtime
 from arm_passes.verification.stages.job import Job
 
 
@@ -37,8 +43,8 @@ from arm_passes.verification.stages.job import Job
 class Pipeline:
     """``given`` is a file to check in place of lowering, and ``calibration`` has samples from memory.
 
-    ``run`` leaves the bucketed ``program``, the ``files`` to write if all is well, and the ``evidence`` for a
-    reproducer, as far as it came.
+    If all is well, ``run`` leaves the bucketed ``program`` and the ``files`` to write. In any case it leaves
+    the ``evidence`` for a reproducer, as far as it came.
     """
 
     source: Source
@@ -57,6 +63,7 @@ class Pipeline:
             job, options = self._export(), self.options
             # The workers start now, so that their imports overlap the lowering.
             executor = stack.enter_context(Executor(min(options.jobs, len(job.samples)), options.timeout))
+            shared_runtime()
             is_vgf = self.given.is_vgf if self.given else bool(job.buckets) and self.target.family == "Vgf"
             vgf = stack.enter_context(VgfRuntime(options.timeout)) if is_vgf and self.executes_vgf else None
             faults, methods = PassFaults(self.target.stock, self.log.progress), []
@@ -72,21 +79,76 @@ class Pipeline:
                 self.log.record(*faults.outcomes(methods), *raw_sizes_in(job.model))
             if not all(method.delegates for method in methods):
                 return
+            pte, bucketed = b"", None
             with contextlib.suppress(Stopped), self.log.running("to-executorch"):  # The methods still run.
-                self.program, outcome = lowering.serialize_methods(job, methods, outline)
+                pte, bucketed, outcome = lowering.serialize_methods(job, methods, outline)
                 self.log.record(outcome)
             breaking = [] if job.buckets else faults.breaking_shapes
             samples = with_sizes(job.model, job.samples, breaking, "breaks a guard", options)
-            job, report = dataclasses.replace(job, samples=samples), self.log.report
+            job, report, calls = dataclasses.replace(job, samples=samples), self.log.report, RecordedCalls()
             with self.log.running("numerics"):
-                outcome = running.run_methods(
-                    job, methods, outline, executor, report.findings, self.log.progress
+                self.log.record(
+                    running.run_methods(
+                        job, methods, outline, executor, report.findings, self.log.progress, calls
+                    )
                 )
-                self.log.record(outcome)
-                if vgf and self.program and report.ok:
-                    self.log.record(running.run_on_vgf(job, vgf, self.program, executor))
-                if self.program and options.output is not None and report.ok:
-                    self.files = delivery.files_to_write(job, self.program, executor)
+            if report.ok and self._runs_as_checked(job, pte, bucketed, methods, calls, executor, vgf):
+                self.program = bucketed
+                if bucketed and options.output is not None:
+                    with self.log.running("to-executorch"):
+                        self.files = delivery.files_to_write(job, bucketed, executor)
+
+    def _runs_as_checked(
+        self,
+        job: Job,
+        pte: bytes,
+        bucketed: BucketedProgram | None,
+        methods: list[Method],
+        calls: RecordedCalls,
+        executor: Executor,
+        vgf: VgfRuntime | None,
+    ) -> bool:
+        """Runs the file's own bytes, and tells whether it may be written."""
+        log = self.log
+        if self.target.family == "EthosU":
+            with log.running("command-stream"):
+                outcome, is_unchecked = check_streams(
+                    pte, methods, calls, executor, self.target.compile_spec.compiler_flags
+                )
+                log.record(outcome)
+            if outcome.findings:
+                return is_unchecked and self.options.allow_unchecked_stream
+
+        def reference(names: dict[str, Shapes], replay: Executor) -> Runner:
+            return ReferenceRunner(replay, [each for each in methods if each.name in names], False)
+
+        if self.target.family != "Vgf":
+            self._run_in_runtime(
+                job, pte, {each.name: each.shapes for each in methods}, log.report.manifest, reference
+            )
+        elif vgf and bucketed:
+            with log.running("runtime"):
+                log.record(runtime.run_on_vgf(job, vgf, bucketed, executor))
+        return log.report.ok
+
+    def _run_in_runtime(
+        self,
+        job: Job,
+        pte: bytes,
+        shapes: dict[str, Shapes],
+        manifest: Manifest | None,
+        reference: runtime.Reference,
+    ) -> None:
+        with self.log.running("runtime"):
+            outcome = runtime.run_in_runtime(job, pte, shapes, manifest, reference, self.log.report.trials)
+        if isinstance(outcome, str):
+            self.log.skip(
+                "runtime",
+                "cannot run here",
+                [f"The file was not run in ExecuTorch's own runtime: {outcome}."],
+            )
+        else:
+            self.log.record(outcome)
 
     def _export(self) -> Job:
         options, log = self.options, self.log
@@ -116,6 +178,9 @@ class Pipeline:
         delivery.check_request(job)
         fixed = self.given.fixed_shapes(model) if self.given else job.buckets
         samples, notes = samples_to_run(model, options, data.inputs, fixed)
+        if self.given and not fixed:  # Beside a dynamic method there may be static ones.
+            static = filter(None, self.given.shapes(model).values())
+            samples = with_sizes(model, samples, static, "--bucket", options)
         log.record(Outcome("export", notes=[*data.notes, *notes]))
         return dataclasses.replace(job, samples=samples)
 
@@ -164,4 +229,13 @@ class Pipeline:
         with self.log.running("numerics"):
             self.log.record(
                 *given_file.run(job, given, executor, vgf, self.log.report.sqnr, self.log.progress)
+            )
+
+        if self.log.report.ok and not vgf:
+            self._run_in_runtime(
+                job,
+                given.pte,
+                given.shapes(job.model),
+                given.manifest,
+                lambda names, replay: StoredRunner(replay, given.methods, names),
             )

@@ -39,7 +39,7 @@ def test_writes_a_program_and_its_manifest(capfd):
     output = capfd.readouterr()
     text, manifest = " ".join(output.out.split()), Manifest.load("mon réseau.pte")
     assert output.err == "" and "Verified 2 buckets. SQNR " in text
-    assert "command stream itself was not executed" in text
+    assert "each exactly as the reference model" in text
     for bucket in manifest.buckets:
         assert f"{bucket.method} {bucket.cost.flash_bytes:,}" in text and f"{bucket.cost.cycles:,}" in text
     (report,) = json.loads(Path("report.json").read_text())["reports"]

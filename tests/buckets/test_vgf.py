@@ -12,7 +12,7 @@ import arm_passes
 from arm_passes import cli
 from arm_passes.buckets import Manifest, UsageError, compile_buckets
 from arm_passes.model.errors import ExecutionError
-from arm_passes.running import vgf
+from arm_passes.running.runtime import vgf
 from tests.buckets.checks import run_quantized, steps
 from tests.buckets.models import NETWORKS, masked_program, model_file
 from tests.verification.models import ROOT, write
@@ -25,8 +25,7 @@ def runtime():
 
 
 def run(runtime, result, inputs):
-    runtime.load(result.pte)
-    return runtime.run(result.manifest.pick(*inputs).method, inputs)[0]
+    return runtime.call("run", result.pte, False, [(result.manifest.pick(*inputs).method, inputs)])[0]
 
 
 @pytest.mark.vgf
@@ -53,9 +52,8 @@ def test_int8_buckets_match_the_quantized_model(case, runtime):
 def test_the_runtime_outlives_an_error_and_a_crash(runtime):
     result = compile_buckets(masked_program(), VgfCompileSpec(), [(1, 3, 4)])
     x, mask, bias = torch.rand(1, 3, 4), torch.rand(1, 3, 1), torch.rand(4)
-    runtime.load(result.pte)
     with pytest.raises(ExecutionError):
-        runtime.run("forward_1x3x4_1x3x1", (x[:, :2], mask[:, :2], bias))
+        runtime.call("run", result.pte, False, [("forward_1x3x4_1x3x1", (x[:, :2], mask[:, :2], bias))])
     runtime._worker.kill()
     torch.testing.assert_close(run(runtime, result, (x, mask, bias)), [(x * mask + bias).sum(1), 3])
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from arm_passes.running.ethos_u.errors import FaultyStreamError, UnsupportedStreamError
 from arm_passes.running.ethos_u.stream import Port, Stream, TensorType, run_stream
+from arm_passes.upstream.formats.ethos_u_blocks import read_blocks
 
-_HEADER = struct.Struct("<16sIB11x")  # The name, the length, and whether the payload is a key of named data.
 _PORT = struct.Struct("<9i")  # Six sizes, the bytes of an element, an address and a region.
-_ALIGNMENT = 16
 _BLOCKS = {
     "vela_bin_stream",
     "cmd_data",
@@ -25,17 +24,13 @@ _BLOCKS = {
 def _blocks(delegate: bytes, named_data: Mapping[str, bytes]) -> dict[str, bytes]:
     if not delegate.startswith(b"vela_bin_stream\0"):
         raise FaultyStreamError("these bytes are not an Ethos-U delegate")
-    blocks, at = {}, 0
-    while at + _HEADER.size <= len(delegate):
-        name, length, is_key = _HEADER.unpack_from(delegate, at)
-        at += _HEADER.size
-        payload = delegate[at : at + length]
-        at += length + -length % _ALIGNMENT
+    blocks = {}
+    for name, payload, is_key in read_blocks(delegate):
         if is_key:
             if (key := payload.decode(errors="replace")) not in named_data:
                 raise FaultyStreamError(f"the delegate needs the named data {key!r}, which is not there")
             payload = bytes(named_data[key])
-        blocks[name.rstrip(b"\0").decode(errors="replace")] = payload
+        blocks[name] = payload
     if missing := _BLOCKS - blocks.keys():
         raise FaultyStreamError(f"the delegate lacks the blocks {', '.join(sorted(missing))}")
     if unknown := blocks.keys() - _BLOCKS:

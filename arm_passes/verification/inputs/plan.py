@@ -37,6 +37,9 @@ def samples_to_run(
     for sample in given:
         if buckets and sample.shapes not in buckets:
             raise UsageError(f"{sample.why}: no bucket takes {format_shapes(sample.shapes)}")
+    for shapes in map(space.shapes, asked) if buckets else ():
+        if shapes not in buckets:
+            raise UsageError(f"--shape: no bucket takes {format_shapes(shapes)}")
     given += [each for each in [_example(model)] if each.shapes in buckets]
     given += [
         make_sample(model, sizes, "--bucket" if buckets else "--shape", options.seed, given=True)

@@ -10,7 +10,10 @@ from arm_passes.lowering.records import CpuOperator
 from arm_passes.model.shapes import Shapes
 from arm_passes.version import __version__
 
-STAGES = ("export", "quantize", "lower", "raw-symints", "guards", "round-trip", "to-executorch", "numerics")
+STAGES = (
+    *("export", "quantize", "lower", "raw-symints", "guards", "round-trip", "to-executorch", "numerics"),
+    *("command-stream", "runtime"),
+)
 
 POOR = 20
 """An SQNR in dB, at which the noise is a tenth of the signal."""

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from arm_passes.verification.report.data import ReportData, versions
 from arm_passes.verification.report.text import describe
 
-JSON_VERSION = 1
+JSON_VERSION = 2
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
 

@@ -2,9 +2,13 @@
 
 from pathlib import Path
 
+import torch
+
 from arm_passes.buckets.outputs import bucket_path, bundle_path
 from arm_passes.buckets.program import BucketedProgram
 from arm_passes.model.errors import ExecutionError, UsageError
+from arm_passes.model.graphs import returned_nodes
+from arm_passes.passes.base.nodes import is_tensor
 from arm_passes.running.reference import Executor, ReferenceRunner
 from arm_passes.upstream.pte import bundled
 from arm_passes.verification.checks.stored_file import check_stored_file
@@ -16,6 +20,16 @@ _CASES = 3
 
 def check_request(job: Job) -> None:
     options = job.options
+    if options.bundled:
+        for index, node in enumerate(returned_nodes(job.model.program)):
+            if not is_tensor(node):
+                raise UsageError(
+                    f"--bundled needs tensors as outputs, since ExecuTorch's check of a bundle compares "
+                    f"nothing else; output {index} is not one"
+                )
+        for name, value in zip(job.model.space.names, job.model.example, strict=True):
+            if not isinstance(value, torch.Tensor | int | float):
+                raise UsageError(f"--bundled needs tensors or numbers as inputs, and {name} is {value!r}")
     if options.file_per_bucket and options.share_state and len(job.buckets) > 1 and job.model.updates_state:
         raise UsageError(
             "with --file-per-bucket each file has a state of its own; accept that with --no-share-state"

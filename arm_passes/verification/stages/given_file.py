@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import util
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,20 @@ from arm_passes.model.exported import Model
 from arm_passes.model.files import check_file
 from arm_passes.model.shapes import Shapes
 from arm_passes.model.words import count
+from arm_passes.running.delegates import ON_THE_HOST
 from arm_passes.running.reference import Executor
+from arm_passes.running.runtime.vgf import VgfRuntime
 from arm_passes.running.stored import StoredRunner
-from arm_passes.running.vgf import VgfRuntime
 from arm_passes.upstream.flatbuffer import read_blocks
 from arm_passes.upstream.pte import StoredDelegate, StoredMethod, read_methods
-from arm_passes.upstream.tools import stock_class
+from arm_passes.upstream.tools import install_command, stock_class
 from arm_passes.verification.checks.conformance import check_conformance
 from arm_passes.verification.checks.delegation import not_allowed
 from arm_passes.verification.checks.numerics import Progress, check_numerics
 from arm_passes.verification.checks.other_scales import OtherScalesJudge
 from arm_passes.verification.checks.quantization import Figures, sqnr_of
 from arm_passes.verification.checks.trials import Run, Trials
-from arm_passes.verification.inputs.plan import with_variants
+from arm_passes.verification.inputs.plan import across_buckets, with_variants
 from arm_passes.verification.integers import in_float
 from arm_passes.verification.options import Options
 from arm_passes.verification.quality.joined import worst_parts
@@ -41,6 +43,12 @@ _NO_OPERATORS = ("executorch_prim::", "quantized_decomposed::", "aten::sym_", "a
 _OTHER_SCALES = (
     "The file has scales of its own, which were fitted to its values. With the model that you converted as "
     "ModelConverted, each operator is checked exactly."
+)
+
+_OUTPUTS_ONLY = (
+    "An Ethos-U file holds no TOSA, so its outputs are compared with the model's, within what rounding "
+    "explains. That finds a wrong command stream, but an error of a few steps can pass. A build with "
+    "--output is checked exactly."
 )
 
 
@@ -67,6 +75,10 @@ class GivenFile:
         return any(each.backend_id == "VgfBackend" for each in self.delegates)
 
     @property
+    def is_ethos_u(self) -> bool:
+        return any(each.backend_id == "EthosUBackend" for each in self.delegates)
+
+    @property
     def target(self) -> str:
         """The TOSA specification of its delegates."""
         specs = (spec for each in self.delegates for spec in each.compile_specs)
@@ -76,7 +88,8 @@ class GivenFile:
     def is_quantized(self) -> bool:
         operators = (each.name for tosa in self.graphs for each in read_blocks(tosa)[0].operators)
         return (
-            any(each.name.startswith("quantized_decomposed") for each in self.kernels)
+            self.is_ethos_u
+            or any(each.name.startswith("quantized_decomposed") for each in self.kernels)
             or bool(self.manifest and any(each.quantization for each in self.manifest.inputs))
             or any(each in ("RESCALE", "TABLE") for each in operators)
         )
@@ -138,11 +151,11 @@ def open_given_file(path: Path) -> GivenFile:
     except Exception as error:
         raise UsageError(f"{path} is truncated or damaged: {summarize(error, 80)}") from error
     backends = {each.backend_id for method in methods.values() for each in method.delegates}
-    if not backends or not backends <= {"TOSABackend", "VgfBackend"}:
+    if not backends or not backends <= {*ON_THE_HOST, "VgfBackend"}:
         held = f"delegates for {', '.join(sorted(backends))}" if backends else "no delegate"
-        raise UsageError(
-            f"{path} holds {held}; only TOSA and VGF can be run here. For Ethos-U, write it with --output"
-        )
+        raise UsageError(f"{path} holds {held}; only TOSA, Ethos-U and VGF can be run here")
+    if "EthosUBackend" in backends and util.find_spec("ethosu") is None:
+        raise UsageError("running an Ethos-U file needs vela: " + install_command("ethos-u"))
     try:
         return GivenFile(pte, methods, Manifest.load(path) if manifest_path(path).exists() else None)
     except ManifestError as error:
@@ -197,25 +210,51 @@ def run(
 ) -> list[Outcome]:
     """Unless the user gives the converted model too, a quantized file has other scales than our reference."""
     (part,), options, shapes = job.parts, job.options, given.shapes(job.model)
-    stored = StoredRunner(executor, given.methods, shapes)
-    if vgf:
-        vgf.load(given.pte, shapes)
-    trials = trials_of(part, in_float(vgf or stored, given.manifest), options, executor.jobs)
-    sizes = with_variants(job.model, job.samples, 0, options)
-    if (part.converted is not part.original and job.recipe.converted is None) or (
-        vgf and trials.judge.is_quantized
-    ):
+    stored, shares_state = list[StoredRunner](), bool(given.manifest and given.manifest.shares_state)
+    shows_inner = not (vgf or given.is_ethos_u)
+    has_other_scales = part.converted is not part.original and (
+        job.recipe.converted is None or not shows_inner
+    )
+
+    def trials_on(methods: dict[str, Shapes]) -> Trials:
+        stored.append(StoredRunner(executor, given.methods, methods))
+        runner = vgf.runner(given.pte, methods, shares_state) if vgf else stored[-1]
+        trials = trials_of(part, in_float(runner, given.manifest), options, executor.jobs)
+        if not has_other_scales:
+            return trials
         grids = given.output_grids(len(trials.judge.tolerance.steps))
-        judge = OtherScalesJudge(**vars(trials.judge), grids=grids, sees_every_layer=not vgf)
-        trials, sizes = dataclasses.replace(trials, judge=judge), [[each] for each in job.samples]
+        return dataclasses.replace(
+            trials, judge=OtherScalesJudge(**vars(trials.judge), grids=grids, sees_every_layer=shows_inner)
+        )
+
+    groups, sizes = (
+        [],
+        [[each] for each in job.samples]
+        if has_other_scales
+        else with_variants(job.model, job.samples, 0, options),
+    )
+    for name, own in shapes.items():
+        taken = [each for each in sizes if own in ({}, each[0].shapes)]
+        if (
+            sum(each in ({}, own) or not own for each in shapes.values()) > 1
+        ):  # The shape does not tell the method.
+            taken = [[dataclasses.replace(x, why=f"{x.why}, in {name}") for x in each] for each in taken]
+        groups.append((trials_on({name: own}), taken))
+    if shares_state and len(shapes) > 1:
+        groups.append((trials_on(shapes), [[across_buckets(job.samples, shapes.values())]]))
     is_static = all(shapes.values())
     runs, outcome = check_numerics(
-        [(trials, sizes)], None if is_static or not options.trials else options.seed, None, progress
+        groups, None if is_static or not options.trials else options.seed, None, progress
     )
     if job.model.space.ranges:
         why = "the file holds fixed sizes" if is_static else "a .pte does not say how its sizes are related"
         outcome.facts["proof"] = Proof(False, why)
     message = "the file has no initial value for a buffer that it updates; lower it again with this release"
-    findings = [Finding("to-executorch", message)] if stored.lacks_state else []
+    findings = [Finding("to-executorch", message)] if any(each.lacks_state for each in stored) else []
     stored_file = Outcome("to-executorch", f"{len(given.pte):,} bytes", findings)
-    return [outcome, stored_file, *_own_sqnr(job, trials, runs, our_sqnr)]
+    streams = (
+        [Outcome("command-stream", "run in the numerics stage", notes=[_OUTPUTS_ONLY])]
+        if given.is_ethos_u
+        else []
+    )
+    return [outcome, stored_file, *streams, *_own_sqnr(job, groups[0][0], runs, our_sqnr)]

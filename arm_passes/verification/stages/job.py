@@ -32,3 +32,7 @@ class Job:
 
     def samples_of(self, part: Part) -> list[Sample]:
         return [each for each in self.samples if part.takes(each.shapes)]
+
+    def model_for(self, sample: Sample) -> Model:
+        """The float model that takes ``sample``."""
+        return next(part.original for part in self.parts if part.takes(sample.shapes))

@@ -58,10 +58,11 @@ def check_lowered(job: Job, methods: Sequence[Method]) -> Outcome:
 
 def serialize_methods(
     job: Job, methods: list[Method], outline: Manifest | None
-) -> tuple[BucketedProgram | None, Outcome]:
+) -> tuple[bytes, BucketedProgram | None, Outcome]:
+    """The file's bytes; and with an ``outline``, the bucketed program that has them."""
     if outline is None:
         pte = serialize({"forward": exir.copy_sharing_weights(methods[0].lowered)}).buffer
-        return None, Outcome("to-executorch", f"{len(pte):,} bytes", check_stored_file(pte, methods))
+        return pte, None, Outcome("to-executorch", f"{len(pte):,} bytes", check_stored_file(pte, methods))
     bucketed, limit = assemble(methods, outline, _packing(job)), job.options.max_scratch
     manifest, findings = bucketed.manifest, check_stored_file(bucketed.pte, methods)
     for each in manifest.buckets:
@@ -76,4 +77,4 @@ def serialize_methods(
     elif job.options.share_weights and len(methods) > 1:
         message = "no weights are shared: that takes an Ethos-U target, executorch 1.5, and equal encodings"
         findings.append(Finding("to-executorch", message, fatal=False))
-    return bucketed, Outcome("to-executorch", summary, findings, facts={"manifest": manifest})
+    return bucketed.pte, bucketed, Outcome("to-executorch", summary, findings, facts={"manifest": manifest})

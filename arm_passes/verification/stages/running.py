@@ -3,40 +3,31 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from arm_passes.buckets.manifest import Manifest
 from arm_passes.buckets.parts import Part
-from arm_passes.buckets.program import BucketedProgram
-from arm_passes.model.errors import ExecutionError, summarize
+from arm_passes.model.errors import summarize
 from arm_passes.model.lower import Method
 from arm_passes.model.quantize import is_quantized, output_steps, written_steps
 from arm_passes.model.samples import Sample
 from arm_passes.model.shapes import format_shapes
 from arm_passes.model.sizes import Sizes, SizeSpace
 from arm_passes.running.base import Runner
-from arm_passes.running.compare import Tolerance, compare
+from arm_passes.running.compare import Tolerance
 from arm_passes.running.eager import EagerRunner, EagerRunnerBySize
-from arm_passes.running.reference import Executor, ReferenceRunner
-from arm_passes.running.vgf import VgfRuntime
+from arm_passes.running.reference import DelegateHook, Executor, ReferenceRunner
 from arm_passes.symbolic.names import in_plain_words
 from arm_passes.verification.blame.search import Verdict, blame_lowering
 from arm_passes.verification.checks.judge import Judge
 from arm_passes.verification.checks.numerics import Progress, check_numerics
 from arm_passes.verification.checks.trials import Trials
 from arm_passes.verification.inputs.plan import across_buckets, with_boundaries, with_sizes, with_variants
-from arm_passes.verification.inputs.variants import calls_of, cond_depth
+from arm_passes.verification.inputs.variants import cond_depth
 from arm_passes.verification.integers import as_taken, in_float
 from arm_passes.verification.options import Options
 from arm_passes.verification.proof.prove import Attempt, prove
 from arm_passes.verification.report.data import Finding, Outcome, Proof
 from arm_passes.verification.stages.job import Job
-
-_WHAT_RAN = {
-    "EthosU": "Vela compiled the TOSA, which was run on the reference model; the compiled code was not. "
-    "The command stream itself was not executed. Cycles are vela's estimate.",
-    "Vgf": "The TOSA was run on the reference model, and buckets executed by executorch.runtime on Vulkan.",
-}
 
 
 def trials_of(part: Part, runner: Runner, options: Options, jobs: int) -> Trials:
@@ -88,6 +79,7 @@ def run_methods(
     executor: Executor,
     earlier: Sequence[Finding],
     progress: Progress,
+    on_delegate: DelegateHook,
 ) -> Outcome:
     """``earlier`` has the findings of the stages before."""
     model, options, attempt, proof = job.model, job.options, Attempt(), None
@@ -99,7 +91,7 @@ def run_methods(
     samples = with_boundaries(model, job.samples, attempt.boundaries if options.trials else [], options)
     job = replace(job, samples=with_sizes(model, samples, broken, "counterexample", options))
 
-    reference = ReferenceRunner(executor, methods, is_quantized(job.parts[0].converted.program))
+    reference = ReferenceRunner(executor, methods, is_quantized(job.parts[0].converted.program), on_delegate)
     depth = cond_depth(methods[0].lowered.graph_module)
     if depth != cond_depth(job.parts[0].original.program.graph_module):
         depth = 0  # A cond that is inside a delegate cannot be forced.
@@ -123,40 +115,4 @@ def run_methods(
         message = f"at {format_shapes(shapes)}, {attempt.obstacle}{remark}"
         findings.append(Finding("numerics", message, shapes=shapes, fatal=not has_passed))
     facts = outcome.facts | ({"run_up_to": None} if outline else {"proof": proof})
-    notes = [_WHAT_RAN[job.target.family]] if job.target.family in _WHAT_RAN else []
-    return replace(outcome, findings=findings, facts=facts, notes=notes)
-
-
-def run_on_vgf(job: Job, vgf: VgfRuntime, bucketed: BucketedProgram, executor: Executor) -> Outcome:
-    """The file itself, against the TOSA that has just been found right."""
-    vgf.load(bucketed.pte, {name: each.shapes for name, each in bucketed.methods.items()})
-    reference = ReferenceRunner(executor, [*bucketed.methods.values()], False)
-    for part, sample in ((each, own) for each in job.parts for own in job.samples_of(each)):
-        calls = calls_of(part.original, sample, part.original.updates_state)
-        tolerance = Tolerance(steps=output_steps(part.converted.program))
-        try:
-            pairs = zip(
-                *(in_float(each, bucketed.manifest).run_calls(calls) for each in (vgf, reference)),
-                strict=True,
-            )
-            found = (
-                compare(a.outputs[-len(b.outputs) :], b.outputs, tolerance, slack=_slack(b.outputs))
-                for a, b in pairs
-            )
-            problem = next(filter(None, (each.problem for each in found)), "")
-        except ExecutionError as error:
-            problem = f"a delegate fails: {error}"
-        if problem:
-            finding = Finding(
-                "numerics", f"on VGF, unlike on the reference model, {problem}", shapes=sample.shapes
-            )
-            return Outcome("numerics", "VGF differs from its TOSA", [finding])
-    return Outcome("numerics")
-
-
-def _slack(outputs: Sequence[Any]) -> list[float]:
-    """A driver adds in an order of its own, and its functions are good to about four digits."""
-    return [
-        2e-4 * float(each.abs().nan_to_num(0, 0).max()) if getattr(each, "is_floating_point", bool)() else 0
-        for each in outputs
-    ]
+    return replace(outcome, findings=findings, facts=facts)

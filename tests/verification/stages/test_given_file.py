@@ -23,7 +23,7 @@ CALIBRATION = [(each,) for each in torch.randn(8, 9, 4, generator=torch.Generato
 def network(seed):
     torch.manual_seed(seed)
     return One(
-        lambda x, layer: (layer(x).sort(1).values * x.shape[0]).view(-1).tanh(), nn.Linear(4, 4)
+        lambda x, layer: (layer(x).topk(3).values * x.shape[0]).view(-1).tanh(), nn.Linear(4, 4)
     ).eval()
 
 
@@ -40,7 +40,7 @@ def verify(module, **options):
 
 def test_a_float_file(tmp_path):
     path = write(tmp_path / "net.pte", network(0))
-    report = verify(network(0), pte=path, allow_cpu="sort")
+    report = verify(network(0), pte=path, allow_cpu="topk")
     assert report.ok and (len(report.trials), report.delegates) == (3, 2), report
     report = verify(network(1), pte=path, reproducers=tmp_path)
     assert report.exit_code == arm_passes.verify(report.reproducer).exit_code == 1
@@ -127,3 +127,28 @@ def test_a_serializer_that_loses_something(loss, monkeypatch):
     monkeypatch.setattr(lowering, "serialize", serialize)
     (fault,) = verify(Accumulator().eval()).faults
     assert fault.stage == "to-executorch" and loss in fault.message
+
+
+def test_every_method_is_checked(tmp_path):
+    modules = {"forward": nn.Tanh(), "other": nn.Sigmoid()}
+    programs = {name: torch.export.export(each, X, dynamic_shapes=LENGTH) for name, each in modules.items()}
+    lowered = {name: harness.lower(each, harness.FLOAT).program for name, each in programs.items()}
+    (tmp_path / "net.pte").write_bytes(pte.serialize(lowered).buffer)
+    report = verify(nn.Tanh().eval(), pte=tmp_path / "net.pte")
+    assert {(each.why.endswith("in other"), each.status) for each in report.trials} == {
+        (True, "failed"),
+        (False, "passed"),
+    }
+
+
+def test_a_shape_that_no_bucket_has_is_bad_input(tmp_path):
+    path = write(tmp_path / "net.pte", nn.Tanh(), shapes=None)
+    with pytest.raises(ValueError, match="no bucket takes input:3x4"):
+        verify(nn.Tanh().eval(), pte=path, shapes=["3x4"])
+
+
+def test_the_state_that_buckets_share(tmp_path):
+    options = {"target": "TOSA-1.0+FP", "buckets": ["2x4", "8x4"], "output": tmp_path / "net.pte"}
+    assert verify(Accumulator().eval(), **options).ok
+    report = verify(Accumulator().eval(), pte=tmp_path / "net.pte")
+    assert report.ok and "calls across buckets" in [each.why for each in report.trials], report

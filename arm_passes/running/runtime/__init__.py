@@ -1,0 +1,1 @@
+"""Runs a ``.pte`` in ExecuTorch's own runtime, ``executorch.runtime``."""

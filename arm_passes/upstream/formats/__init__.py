@@ -1,0 +1,1 @@
+"""Readers of the files that ExecuTorch and the Arm tools write."""
