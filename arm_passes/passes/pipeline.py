@@ -4,7 +4,16 @@ import enum
 from typing import Final, NamedTuple
 
 from arm_passes.passes.accuracy import activations, embeddings, linears, norms, residuals
-from arm_passes.passes.corrected import conv, dynamic_padding, full_like, linear, select, size_adjust
+from arm_passes.passes.constants import divisors, tables
+from arm_passes.passes.corrected import (
+    conv,
+    dynamic_padding,
+    full_like,
+    linear,
+    match_dtypes,
+    select,
+    size_adjust,
+)
 from arm_passes.passes.cpu import pad as cpu_pad
 from arm_passes.passes.cpu import size_powers
 from arm_passes.passes.ethos_u import channel_groups, unread_inputs
@@ -31,6 +40,7 @@ from arm_passes.passes.operators import (
     resize,
     roll,
     slice,
+    slice_bounds,
     slice_scatter,
     split,
     stock_limits,
@@ -65,6 +75,7 @@ class Stage(enum.Enum):
     WITHOUT_HOOK = "without hook"  # Replaces BEFORE_EXIR on executorch 1.4, which has no hook there.
     PRE_DECOMPOSITION = "pre-decomposition"  # Arm's passes at that point.
     PARTITION = "partition"  # The whole edge program, once it is tagged.
+    LEFTOVERS = "leftovers"  # The same, once it is tagged again.
     BACKEND = "backend"  # Arm's passes that lower one delegate.
     CPU = "cpu"  # The whole edge program, once it is known what stays on the CPU.
 
@@ -79,6 +90,7 @@ class When(enum.Flag):
     TRAINING = enum.auto()  # ``prepare_qat_pt2e`` was called.
     UNGUARDED = enum.auto()  # No step since the export has added a guard.
     INT64_ON_CPU = enum.auto()  # An operator is on the CPU that int32 could bring into a delegate.
+    DELEGABLE = enum.auto()  # The target takes the program's sizes: they are fixed, or it has dynamic shapes.
     COMPILED = enum.auto()  # The TOSA goes on to vela or to the VGF converter.
     ETHOS_U = enum.auto()
     SHARED_WEIGHTS = enum.auto()  # Buckets are to share their weights.
@@ -128,6 +140,9 @@ TABLE: dict[Stage, list[Row]] = {
         Row(promotion.CastBeforeSumPass),
         # It follows a mask only through the operators that are left by now.
         Row(mask_fills.SeparateMaskFillsPass),
+        # After the masks have given up their huge values, which no table may hold.
+        Row(divisors.DivideByConstantsPass),
+        Row(tables.StoreBeforeQuantizingPass),
         # These spell out operators that the masks' pass knows, so they come after it.
         Row(activations.FuseActivationsPass, when=When.SIXTEEN_BITS),
         Row(embeddings.ScaleEmbeddingRowsPass, when=When.SIXTEEN_BITS),
@@ -173,8 +188,12 @@ TABLE: dict[Stage, list[Row]] = {
         Row(fixed_sizes.SettleFixedSizesPass, when=When.UNGUARDED),  # First: the others read sizes.
         Row(half_precision.KeepScalarsInFloat32Pass),
         Row(unread_inputs.DetachFillsPass, when=When.COMPILED),
+        Row(slice_bounds.SpellOutSliceBoundsPass),
+        Row(tables.StoreExactlyPass, when=When.DELEGABLE),  # Narrowing needs the range of each constant.
         Row(int64.NarrowInt64Pass, when=When.INT64_ON_CPU),
     ],
+    # A table can be large, so it is the last resort for a result whose size varies.
+    Stage.LEFTOVERS: [Row(tables.StoreLeftoversPass, when=When.DELEGABLE)],
     Stage.BACKEND: [
         # Each of these subclasses a stock pass, and runs wherever that does.
         Row(full_like.ConvertFullLikeToFullPass, INSTEAD),
@@ -182,6 +201,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(select.DecomposeSelectPass, INSTEAD),
         Row(dynamic_padding.InsertDynamicPaddingPass, INSTEAD),
         Row(conv.RewriteConvPass, INSTEAD),
+        Row(match_dtypes.MatchArgDtypePass, INSTEAD),
         Row(size_adjust.SizeAdjustInputPass, INSTEAD),
         Row(quantized_activation.FuseQuantizedActivationPass, INSTEAD),
         Row(in_float.InsertDataLayoutCastsPass, INSTEAD),

@@ -197,7 +197,11 @@ def tabulate_all(values: Sequence[Any]) -> tuple[Size, list[tuple[Any, ...]]] | 
     exprs = [each.node.expr if isinstance(each, SYMBOLIC) else sympy.sympify(each) for each in values]
     env: Any = next((each.node.shape_env for each in values if isinstance(each, SYMBOLIC)), None)
     parts, symbols = set().union(*map(_integer_parts, exprs)), set().union(*(e.free_symbols for e in exprs))
-    axes = sorted(parts if len(parts) == 1 < len(symbols) else symbols, key=str)
+
+    def count(axes: set[Any]) -> int:
+        return math.prod(high - low + 1 for low, high in (bounds(as_symint(axis, env)) for axis in axes))
+
+    axes = sorted(parts if count(parts) < count(symbols) else symbols, key=str)
     names = {axis: sympy.Dummy(integer=True) for axis in axes}
     spans = [range(low, high + 1) for low, high in (bounds(as_symint(axis, env)) for axis in axes)]
     functions: list[Any] = [compiled(expr.xreplace(names), list(names.values())) for expr in exprs]

@@ -172,10 +172,11 @@ def hide(node: Node) -> None:
 def reveal(graph_module: GraphModule) -> None:
     """Undoes ``hide``."""
     for module in graph_modules(graph_module):
-        for node in module.graph.nodes:
-            if isinstance(node.target, _Hidden):
-                _retarget(node, node.target.target)
-        module.recompile()
+        hidden = [node for node in module.graph.nodes if isinstance(node.target, _Hidden)]
+        for node in hidden:
+            _retarget(node, node.target.target)
+        if hidden:
+            module.recompile()
 
 
 def _retarget(node: Node, target: Any) -> None:

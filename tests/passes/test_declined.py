@@ -16,7 +16,7 @@ def unbounded(function):
 
 
 DECLINED = {
-    "its step varies": (_one("", lambda x: x + torch.arange(0.0, 8 * x.shape[1], x.shape[1]), SEQ, T), FLOAT),
+    "its step varies": (unbounded(lambda x: x + torch.arange(0.0, 8 * x.shape[1], x.shape[1])), FLOAT),
     "stored as a table": (unbounded(lambda x: x + torch.arange(x.shape[1], dtype=x.dtype)[:, None]), FLOAT),
     "positions in int64": (unbounded(lambda x: F.pad(x, (0, 0, 1, 1)).tril()), FLOAT),
     "its weight has a dynamic shape": (_two("", F.linear, SEQ, ("t", 8), T), FLOAT),

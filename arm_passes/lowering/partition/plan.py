@@ -220,7 +220,9 @@ class Plan:
         )
         has_int64 = any(is_tensor(each) and dtype_of(each) == torch.int64 for each in on_cpu)
         is_futile = self.spec.support_extension("int64") or self.spec.is_U55_subset or self.ruled_out
-        is_futile = is_futile or (self.is_dynamic and self.why_no_dynamic)
+        if self.is_dynamic and self.why_no_dynamic:
+            return facts
+        facts |= When.DELEGABLE
         return facts | When.INT64_ON_CPU if has_int64 and not is_futile else facts
 
     def settle(self, program: ExportedProgram, tags: dict[str, Any], tag_again: Callable[[], Any]) -> None:
@@ -228,9 +230,10 @@ class Plan:
         self._adopt(program, tags)
         for tag in self.tags:
             del tags[tag]
-        if driver.edit_program(Stage.PARTITION, program, self._facts()):
-            self.ruled_out |= self._never_delegated()
-            tag_again()
+        for stage in (Stage.PARTITION, Stage.LEFTOVERS):
+            if driver.edit_program(stage, program, self._facts()):
+                self.ruled_out |= self._never_delegated()
+                tag_again()
         while self.tags:
             late = dict(late_reasons(self.program, self.tags, self.spec))
             if late.keys() - self.ruled_out.keys():

@@ -1,6 +1,7 @@
-"""Constant tensors of a delegate's program, for passes that run after Arm has computed its constants."""
+"""The constants of a graph: a module's attributes before quantization, and a program's inputs after it."""
 
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,11 @@ import torch
 from executorch.backends.transforms.utils import create_constant_placeholder
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
+from arm_passes.passes.base.builder import Builder
+from arm_passes.passes.base.known_values import add_attribute, state_of
+from arm_passes.passes.base.nodes import is_tensor
 from arm_passes.upstream.torch_private import real_tensors
 
 LONGEST_TABLE = 2**20
@@ -44,3 +48,40 @@ def add_constant(
     name = next(each for n in itertools.count() if (each := f"b_{name}_constant_{n}") not in taken)
     with real_tensors(), graph.inserting_before(next(iter(graph.nodes))):
         return create_constant_placeholder(program, graph, name, kind, compute().contiguous(), True)
+
+
+class Store:
+    """Reads, adds and drops constants. ``program`` is None before quantization."""
+
+    def __init__(self, module: GraphModule, program: ExportedProgram | None) -> None:
+        self._module, self._program = module, program
+        self._state = set(state_of(module))
+
+    @property
+    def is_open(self) -> bool:
+        """False for a branch of a program, which has no constants of its own."""
+        return self._program is None or self._program.graph_module is self._module
+
+    def data(self, node: Node) -> torch.Tensor | None:
+        """The tensor behind a constant; None for any other node."""
+        if node.target in self._state or not is_tensor(node):
+            return None
+        if node.op == "get_attr":
+            return operator.attrgetter(str(node.target))(self._module)
+        return constant_data(self._program, node) if self._program and self.is_open else None
+
+    def add(self, build: Builder, value: torch.Tensor, name: str) -> Node:
+        """A node for a new constant."""
+        with real_tensors():
+            value = value.detach().clone(memory_format=torch.contiguous_format)
+        if self._program:
+            return add_constant(self._program, name, lambda: value)
+        return add_attribute(build, value, f"_{name}")
+
+    def drop_if_unused(self, node: Node) -> None:
+        """Removes a constant input that nothing reads, which would otherwise be saved with the program."""
+        if self._program and not node.users and self.data(node) is not None:
+            # The tensor stays in the program's tables, which exir shares with the caller's program.
+            specs = self._program.graph_signature.input_specs
+            specs[:] = [spec for spec in specs if spec.arg.name != node.name]
+            node.graph.erase_node(node)

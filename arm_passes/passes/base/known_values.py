@@ -12,7 +12,8 @@ from arm_passes.passes.base.nodes import is_tensor, operator_of
 from arm_passes.upstream.torch_private import real_tensors, schema_of
 
 
-def _is_pure(node: Node) -> bool:
+def is_pure(node: Node) -> bool:
+    """Whether ``node`` always gives the same result for the same operands, and does nothing else."""
     if not operator_of(node):
         return node.target is operator.getitem
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
@@ -28,7 +29,7 @@ class KnownValues:
             if node.op == "get_attr":
                 is_known = is_tensor(node) and node.target not in state
             else:
-                is_known = _is_pure(node) and self._known.issuperset(node.all_input_nodes)
+                is_known = is_pure(node) and self._known.issuperset(node.all_input_nodes)
             if is_known:
                 self._known.add(node)
 

@@ -1,0 +1,1 @@
+"""Passes for results that depend on constants and sizes alone."""
