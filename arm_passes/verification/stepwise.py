@@ -21,7 +21,9 @@ from arm_passes.passes.base.kinds import CASTS, JOINS, MOVES, PADS, SPLITS
 _OWN_ROUNDING = 2  # steps: a multiplier and a shift may each round
 _BIAS = 0.4  # steps, on average. Rounding down instead of to the nearest gives 0.5.
 _MOVERS = MOVES | SPLITS | JOINS | PADS | CASTS | {"dropout", "getitem"}
-_ENOUGH = 100  # distinct values, for an average to mean something
+_BIAS_IN_ALL = 1.0  # steps, summed over the operators that lean the same way
+_FEWEST, _ENOUGH = 8, 100  # distinct values: for an operator to count, and to be judged on its own
+_SURE = 6  # standard deviations
 
 
 def layouts(candidate: torch.Tensor, shape: Sequence[int]) -> Iterator[torch.Tensor]:
@@ -55,6 +57,34 @@ class Stray:
     problem: str
 
 
+@dataclass(frozen=True)
+class _Lean:
+    """The sum of one operator's errors in steps, and of their squares, over ``count`` values."""
+
+    node: fx.Node
+    count: int
+    total: float
+    squares: float
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+
+def _leaning(leans: Sequence[_Lean], up: str, down: str) -> Stray | None:
+    """An operator that errs to one side; or the worst of many that each do so a little."""
+    for each in leans:
+        if each.count >= _ENOUGH and abs(each.mean) > _BIAS:
+            amount = f"{abs(each.mean):.1f} steps too {up if each.mean > 0 else down}"
+            return Stray(each.node, f"is {amount} on average, on the TOSA's own inputs")
+    steps, total = sum(each.mean for each in leans), sum(each.total for each in leans)
+    if abs(steps) <= _BIAS_IN_ALL or total**2 <= _SURE**2 * sum(each.squares for each in leans):
+        return None
+    worst = max(leans, key=lambda each: each.total * steps)
+    amount = f"too {up if steps > 0 else down}, and so are others: {abs(steps):.1f} steps in all"
+    return Stray(worst.node, f"is slightly {amount}, on the TOSA's own inputs")
+
+
 class InStep:
     """A hook for the interpreter of a quantized graph, given the ``inner`` tensors of its TOSA."""
 
@@ -66,7 +96,8 @@ class InStep:
         self._varying: set[fx.Node] = set()
         self._adrift: set[fx.Node] = set()
         self._absent: list[tuple[fx.Node, torch.Tensor]] = []
-        self._biased: list[Stray] = []
+        self._offsets: list[_Lean] = []
+        self._gains: list[_Lean] = []
 
     @property
     def stray(self) -> Stray | None:
@@ -80,7 +111,7 @@ class InStep:
             known = [each.profile for each in alike if each.is_claimed]
             if any(not any(torch.equal(each.profile, profile) for profile in known) for each in alike):
                 return Stray(node, f"is more than {_OWN_ROUNDING} steps off, on the TOSA's own inputs")
-        return next(iter(self._biased), None)
+        return _leaning(self._offsets, "high", "low") or _leaning(self._gains, "strong", "weak")
 
     def _counterpart(self, expected: torch.Tensor, exact: torch.Tensor) -> torch.Tensor | None:
         profile, integers = _profile(expected), expected.squeeze().int()
@@ -109,15 +140,21 @@ class InStep:
             each.is_claimed |= torch.equal(each.values, candidate.values)
         return torch.empty_like(expected).copy_(values.reshape(expected.shape))
 
-    def _check_bias(
-        self, node: fx.Node, actual: torch.Tensor, exact: torch.Tensor, limits: Sequence[int]
+    def _note_leans(
+        self, node: fx.Node, actual: torch.Tensor, exact: torch.Tensor, quantization: Sequence[int]
     ) -> None:
-        telling = (exact > limits[0] + 1) & (exact < limits[1] - 1) & ((exact % 1 - 0.5).abs() > 0.01)
+        """Away from a tie, a right operator rounds as torch does, or errs to both sides equally often."""
+        zero_point, least, most = quantization
+        telling = (exact > least + 1) & (exact < most - 1) & ((exact % 1 - 0.5).abs() > 0.01)
         exact, actual = exact[telling][:4096], actual[telling][:4096]
         distinct, which = exact.unique(return_inverse=True)
-        errors = torch.zeros_like(distinct).scatter_(0, which, actual - exact)
-        if len(errors) >= _ENOUGH and abs(bias := float(errors.mean())) > _BIAS:
-            self._biased.append(Stray(node, f"is {bias:+.1f} steps off on average, on the TOSA's own inputs"))
+        errors = torch.zeros_like(distinct).scatter_(0, which, actual - exact.round())
+        for leans, signed in (
+            (self._offsets, errors),
+            (self._gains, errors * (distinct - zero_point).sign()),
+        ):
+            if len(errors) >= _FEWEST:
+                leans.append(_Lean(node, len(errors), float(signed.sum()), float(signed.square().sum())))
 
     def __call__(self, node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
         sources = node.all_input_nodes
@@ -137,7 +174,7 @@ class InStep:
         if (actual := self._counterpart(expected, exact)) is not None:
             self._adrift.discard(node)
             if was_in_step and expected.element_size() == 1:
-                self._check_bias(operator, actual, exact, args[3:5])
+                self._note_leans(operator, actual, exact, args[2:5])
             return actual if node in self._varying else expected
         if not computes(operator):
             return expected

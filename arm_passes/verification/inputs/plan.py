@@ -17,7 +17,7 @@ from arm_passes.verification.inputs.values import check_limit, make_sample
 from arm_passes.verification.inputs.variants import branches_of, calls_of, variants_of
 from arm_passes.verification.options import Options
 
-_MORE_TRIALS = 8
+_MORE_TRIALS = 24
 
 
 def _example(model: Model) -> Sample:
@@ -99,6 +99,10 @@ def with_variants(
         group += (
             variants_of(model, group[0], options.seed) if any(group[0] is each for each in varied) else []
         )
+        if (
+            not options.trials and model.updates_state
+        ):  # A reproducer holds only the first call of a long run.
+            group += [each for each in variants_of(model, group[0], options.seed) if each.then]
         group += branches_of(group[0], depth)
     return groups
 

@@ -63,19 +63,26 @@ def _remainder_sizes(program: ExportedProgram, space: SizeSpace, top: Sizes) -> 
     ]
 
 
+def size_limit(program: ExportedProgram, space: SizeSpace, limit: int) -> Callable[[Sizes], bool]:
+    """A test of whether sizes are small enough to run, if no input may have more than ``limit`` elements."""
+    values = (node.meta.get("val") for node in all_nodes(program.graph_module))
+    volumes = {
+        sympy.Mul(*map(expression, each.shape)) for each in values if torch.is_tensor(each) and each.dim()
+    }
+    volumes = {each for each in volumes if each.free_symbols and each.free_symbols <= set(space.ranges)}
+
+    def fits(sizes: Sizes) -> bool:
+        return space.elements(sizes) <= limit and all(value_at(v, sizes) <= _GROWTH * limit for v in volumes)
+
+    return fits
+
+
 def _runnable_top(program: ExportedProgram, space: SizeSpace, limit: int, notes: list[str]) -> Sizes:
     example = space.example
     top = {
         s: max(4 * example[s], low + 16) if high is None else high for s, (low, high) in space.ranges.items()
     }
-    values = (node.meta.get("val") for node in all_nodes(program.graph_module))
-    volumes = {
-        sympy.Mul(*map(expression, each.shape)) for each in values if torch.is_tensor(each) and each.dim()
-    }
-    volumes = {each for each in volumes if each.free_symbols and each.free_symbols <= set(top)}
-
-    def fits(sizes: Sizes) -> bool:
-        return space.elements(sizes) <= limit and all(value_at(v, sizes) <= _GROWTH * limit for v in volumes)
+    fits = size_limit(program, space, limit)
 
     def capped(extra: int) -> Sizes:
         return {symbol: min(size, example[symbol] + extra) for symbol, size in top.items()}

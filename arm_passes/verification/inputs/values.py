@@ -82,3 +82,13 @@ def check_limit(model: Model, sizes: Sizes, limit: int) -> None:
             f"{format_shapes(model.space.shapes(sizes))} has {elements:,} elements in one input, "
             f"past the limit of {limit:,}; raise it with --max-elements"
         )
+
+
+def is_data(name: str, value: Any) -> bool:
+    """Whether an input holds ordinary float values, which may be negated or scaled."""
+    return (
+        torch.is_tensor(value)
+        and value.is_floating_point()
+        and value.numel() > 0
+        and not is_mask(name, value)
+    )

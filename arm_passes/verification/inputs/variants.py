@@ -1,5 +1,6 @@
 """Values that the example never reaches: other signs, scales, tokens and masks, and each side of a branch."""
 
+import contextlib
 import dataclasses
 import itertools
 import operator
@@ -15,9 +16,11 @@ from arm_passes.model.samples import Sample, laid_out_as
 from arm_passes.model.sizes import user_placeholders
 from arm_passes.symbolic.raw import all_nodes
 from arm_passes.upstream.torch_private import pytree
-from arm_passes.verification.inputs.values import is_mask, tables_of
+from arm_passes.verification.inputs.comparisons import Comparisons, at_comparisons
+from arm_passes.verification.inputs.long_runs import later_call, until_replaced
+from arm_passes.verification.inputs.values import is_data, is_mask, tables_of
 
-IN_RANGE = ("", "other tokens and masks", "negated values")
+IN_RANGE = ("", "other tokens and masks", "negated values", "values at its comparisons")
 """The styles whose values are no larger than the example's."""
 
 _CALLS = 3
@@ -59,29 +62,20 @@ def _largest_threshold(model: Model) -> float:
     )
 
 
-def _is_data(name: str, value: Any) -> bool:
-    return (
-        torch.is_tensor(value)
-        and value.is_floating_point()
-        and value.numel() > 0
-        and not is_mask(name, value)
-    )
-
-
 def _styles(model: Model, sample: Sample, generator: torch.Generator) -> Iterator[tuple[str, list[Any]]]:
     nodes = user_placeholders(model.program)
-    data = [_is_data(node.name, value) for node, value in zip(nodes, sample.inputs, strict=True)]
+    data = [is_data(node.name, value) for node, value in zip(nodes, sample.inputs, strict=True)]
     for _ in range(2):
         yield (
             IN_RANGE[1],
             [
                 _other_integers(node, each, generator)
-                if torch.is_tensor(each) and each.numel() and not is_data
+                if torch.is_tensor(each) and each.numel() and not is_free
                 else each
-                for node, each, is_data in zip(nodes, sample.inputs, data, strict=True)
+                for node, each, is_free in zip(nodes, sample.inputs, data, strict=True)
             ],
         )
-    sizes = [float(each.abs().max()) for each, is_data in zip(sample.inputs, data, strict=True) if is_data]
+    sizes = [float(each.abs().max()) for each, is_free in zip(sample.inputs, data, strict=True) if is_free]
     far = 4 * _largest_threshold(model) / (max(sizes, default=0) or 1)
     scales = {
         IN_RANGE[2]: -1.0,
@@ -97,14 +91,14 @@ def _styles(model: Model, sample: Sample, generator: torch.Generator) -> Iterato
     yield (
         "no negative values",
         [
-            each.abs() if is_data and each.min() < 0 else each
-            for each, is_data in zip(sample.inputs, data, strict=True)
+            each.abs() if is_free and each.min() < 0 else each
+            for each, is_free in zip(sample.inputs, data, strict=True)
         ],
     )
     for style, scale in scales.items():
         yield (
             style,
-            [each * scale if is_data else each for each, is_data in zip(sample.inputs, data, strict=True)],
+            [each * scale if is_free else each for each, is_free in zip(sample.inputs, data, strict=True)],
         )
 
 
@@ -116,6 +110,17 @@ def variants_of(model: Model, sample: Sample, seed: int) -> list[Sample]:
         inputs = [old if old is new else laid_out_as(old, new) for old, new in pairs]
         if any(map(operator.is_not, inputs, sample.inputs)):
             found.append(dataclasses.replace(sample, inputs=inputs, style=style, given=False))
+    watch = Comparisons(model)
+    with contextlib.suppress(Exception):  # If the model refuses the sample, its trial says so.
+        if watch.sources:
+            watch.run(sample, {})
+            found += [
+                dataclasses.replace(x, style=IN_RANGE[3], given=False)
+                for x in at_comparisons(model, sample, watch)
+            ]
+    if model.updates_state and not sample.then and len(then := until_replaced(model, sample)) >= _CALLS:
+        style = "calls until its state is replaced"
+        found.append(dataclasses.replace(sample, style=style, given=False, then=tuple(then)))
     return found[1:]
 
 
@@ -135,13 +140,9 @@ def branches_of(sample: Sample, depth: int) -> list[Sample]:
 def calls_of(model: Model, sample: Sample, has_state: bool) -> list[Sample]:
     """The calls to make in turn on one instance. They depend only on ``sample``, which a reproducer has."""
 
-    def later(turn: int) -> list[Any]:
-        named = zip(model.space.names, sample.inputs, strict=True)
-        return [laid_out_as(each, each.roll(turn)) if _is_data(name, each) else each for name, each in named]
-
     if sample.then:
         return [sample, *sample.then]
     return [
         sample,
-        *(dataclasses.replace(sample, inputs=later(turn)) for turn in range(1, _CALLS if has_state else 1)),
+        *(later_call(model, sample, turn) for turn in range(1, _CALLS if has_state else 1)),
     ]

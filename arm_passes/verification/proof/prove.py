@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
 from arm_passes.model.exported import Model
 from arm_passes.model.graphs import returned_nodes
 from arm_passes.model.lower import Method
 from arm_passes.model.sizes import Sizes, SizeSpace, expression, user_placeholders
-from arm_passes.symbolic.ranges import shape_env_of, sizes_left_out
+from arm_passes.symbolic.ranges import LARGEST_SIZE, shape_env_of, sizes_left_out
 from arm_passes.upstream.exir import memory_order
 from arm_passes.upstream.flatbuffer import read_blocks
+from arm_passes.verification.inputs.sizes import size_limit
+from arm_passes.verification.proof.pieces import sizes_for_pieces
 from arm_passes.verification.proof.rules import Rules, Shape
 from arm_passes.verification.proof.terms import Algebra, Fact, Unprovable
 
-_LINE = 4200  # sizes of each symbol at which every term is evaluated
+_LINE = 4200  # sizes of each symbol at which every term is evaluated; z3 looks beyond them
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
 
 
@@ -27,13 +28,15 @@ _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
 class Attempt:
     """The result of a proof. It holds unless there is an ``obstacle``; ``broken`` is a counterexample.
 
-    ``boundaries`` are further sizes to run, so that each remainder and each limit in the graph is reached.
+    ``boundaries`` are further sizes to run, so that each piece of each size expression is reached.
+    ``too_large`` would be among them, but cannot be run.
     """
 
     conditions: int = 0
     obstacle: str = ""
     broken: Sizes | None = None
     boundaries: list[Sizes] = field(default_factory=list)
+    too_large: list[Sizes] = field(default_factory=list)
 
 
 class _Broken(Exception):
@@ -90,7 +93,7 @@ class _Prover:
             self._rules.apply(op, block, shapes)
             numbers = [each for name in op.inputs for each in block.constants.get(name, ())]
             for number in numbers if op.name in _COMPARISONS else ():  # It may be compared with a size.
-                for symbol in self.algebra.symbols.values() if 2 < number < _LINE else ():
+                for symbol in self.algebra.symbols.values() if 2 < number < LARGEST_SIZE else ():
                     self.algebra.max(symbol, int(number))
         returned = returned_nodes(program)
         for name, node in zip(block.outputs, returned, strict=False):
@@ -112,20 +115,8 @@ class _Prover:
                 self._same(actual, due, "it has the exported program's size")
 
 
-def _boundaries(algebra: Algebra, space: SizeSpace, chosen: int, top: Sizes) -> list[Sizes]:
-    runnable = algebra.valid & np.all([each.values <= top[s] for s, each in algebra.symbols.items()], 0)
-    rows = [each.values for each in algebra.boundaries if not each.values[len(each.values) - chosen :].any()]
-    table, found = np.array([each & runnable for each in rows], bool).reshape(-1, len(runnable)), []
-    while table.any():
-        point = int(table.sum(0).argmax())
-        if space.admits(algebra.points[point]):
-            found.append(algebra.points[point])
-        table = table[~table[:, point]]
-    return found
-
-
-def prove(model: Model, method: Method, is_8k: bool, chosen: Sequence[Sizes]) -> Attempt:
-    """``method`` was lowered from ``model``. No boundary is larger than the ``chosen`` sizes."""
+def prove(model: Model, method: Method, is_8k: bool, chosen: Sequence[Sizes], most_elements: int) -> Attempt:
+    """``method`` was lowered from ``model``. The ``chosen`` sizes are run in any case."""
     space = model.space
     prover = _Prover(algebra := Algebra(space.ranges, _points(space, chosen)), is_8k)
     for guard in sizes_left_out(shape_env_of(model.program.graph_module)):
@@ -141,6 +132,9 @@ def prove(model: Model, method: Method, is_8k: bool, chosen: Sequence[Sizes]) ->
     if prover.attempt.broken and not space.admits(prover.attempt.broken):
         prover.attempt.broken, prover.attempt.obstacle = None, "export assumed more than z3 could be told"
     if chosen:
-        top = {symbol: max(each[symbol] for each in chosen) for symbol in space.ranges}
-        prover.attempt.boundaries = _boundaries(algebra, space, len(chosen), top)
+        fits = size_limit(model.program, space, most_elements)
+        found = sizes_for_pieces(algebra, chosen, fits)
+        prover.attempt.boundaries, prover.attempt.too_large = (
+            list(filter(space.admits, each)) for each in found
+        )
     return prover.attempt

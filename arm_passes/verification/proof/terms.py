@@ -70,6 +70,27 @@ class Algebra:
             self.valid &= fact.values
             self._index(*self.symbols.values())
 
+    @property
+    def integers(self) -> list[Term]:
+        """Each size that has been computed from the inputs' sizes."""
+        made = (each for each in self._made.values() if isinstance(each, Term) and z3.is_int(each.formula))
+        return [each for each in dict.fromkeys(made) if each not in self.symbols.values()]
+
+    def value_at(self, formula: Any, sizes: Sizes) -> Any:
+        pairs = ((each.formula, z3.IntVal(sizes[symbol])) for symbol, each in self.symbols.items())
+        return z3.simplify(z3.substitute(formula, *pairs))
+
+    def small_solution(self, formula: Any) -> Sizes | None:
+        """Sizes at which ``formula`` holds, whose sum is at most about twice the least possible."""
+        if not isinstance(found := self._search(z3.Not(formula)), dict):
+            return None
+        total, bound = z3.Sum(*(each.formula for each in self.symbols.values())), 16
+        while bound < sum(found.values()):
+            if isinstance(smaller := self._search(z3.Not(z3.And(formula, total <= bound))), dict):
+                return smaller
+            bound *= 2
+        return found
+
     def _search(self, formula: Any) -> Sizes | bool:
         """Sizes at which ``formula`` is false; True if there are none, and False if z3 gives up."""
         if formula.get_id() in self._proved or z3.is_true(z3.simplify(formula, som=True, arith_lhs=True)):

@@ -58,7 +58,10 @@ def _prove(job: Job, method: Method, has_guard: bool) -> tuple[Attempt, Proof]:
 
     try:
         chosen = [renamed(each.sizes, own, other) for each in job.samples if each.why != "random"]
-        found = prove(job.parts[0].converted, method, job.target.spec.level_8k, chosen)
+        found = prove(
+            job.parts[0].converted, method, job.target.spec.level_8k, chosen, job.options.max_elements
+        )
+        found.too_large = list(map(renamed, found.too_large))
         found.boundaries, found.broken = (
             list(map(renamed, found.boundaries)),
             found.broken and renamed(found.broken),
@@ -115,4 +118,15 @@ def run_methods(
         message = f"at {format_shapes(shapes)}, {attempt.obstacle}{remark}"
         findings.append(Finding("numerics", message, shapes=shapes, fatal=not has_passed))
     facts = outcome.facts | ({"run_up_to": None} if outline else {"proof": proof})
-    return replace(outcome, findings=findings, facts=facts)
+    left_out = (
+        [each for each in attempt.boundaries if all(each != x.sizes for x in job.samples)]
+        if options.trials
+        else []
+    )
+    notes = [
+        f"The graph's sizes take another course at {format_shapes(model.space.shapes(sizes[0]))}, "
+        f"which was not run ({option})."
+        for sizes, option in ((attempt.too_large, "--max-elements"), (left_out, "--trials"))
+        if sizes
+    ]
+    return replace(outcome, findings=findings, facts=facts, notes=notes)
