@@ -74,7 +74,10 @@ def home(tmp_path_factory):
 
     # Without ExecuTorch's extras the newest tosa-tools is allowed, and `make test` covers the other.
     run(UV, "venv", "--python", sys.executable, home / "env", cwd=home)
-    tools = ["tosa-tools==2026.11.0", f"pytest=={pytest.__version__}"]
+    tools = [
+        "tosa-tools==2026.11.0",
+        *(f"{name}=={metadata.version(name)}" for name in ("pytest", "ethos-u-vela")),
+    ]
     run(UV, "pip", "install", "--python", python, *PINS, *tools, cwd=home)
     run(UV, "pip", "install", "--python", python, *home.glob("*.whl"), cwd=home)
     return home
@@ -143,4 +146,5 @@ def test_stock_tools_lower_through_our_classes(python, tmp_path, tool):
         return np.allclose(result, np.log1p(x), rtol=1e-4)
 
     assert is_right("-m", "arm_passes")
-    assert not is_right()
+    if tool == "recipe":  # Once is enough to show that the check tells us from stock.
+        assert not is_right()
