@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import pytest
 import torch
 from executorch.backends.arm import quantizer as stock_quantizer
 from executorch.backends.arm.tosa import partitioner as stock_partitioner
@@ -18,13 +19,15 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import arm_passes
 from arm_passes.running.eager import Interpreter
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
-from arm_passes.upstream.arm import aten_op
+from arm_passes.upstream.arm import RELEASE, aten_op
 from arm_passes.upstream.flatbuffer import read_blocks
 from arm_passes.verification.stepwise import InStep
 from tests import references
 
 FLOAT = "TOSA-1.1+FP+shape"
 INT8 = "TOSA-1.1+INT+shape"
+INT16 = "TOSA-1.1+INT+int16+shape"  # Quantized with 16-bit activations.
+CAST = "dim_order_ops._to_dim_order_copy.default"
 LEAST_SQNR = 15  # dB. Eight bits give 30 to 45, less where rounding flips a comparison.
 STOCK = SimpleNamespace(
     TOSAPartitioner=stock_partitioner.TOSAPartitioner, TOSAQuantizer=stock_quantizer.TOSAQuantizer
@@ -68,7 +71,10 @@ def quantize(program, target, samples, classes=arm_passes, original=None, least_
     """The converted model, once it and the prepared one are shown to compute what the float model does."""
     original = copy.deepcopy(original or program.module(check_guards=False))
     quantizer = classes.TOSAQuantizer(TosaCompileSpec(target))
-    quantizer.set_global(stock_quantizer.get_symmetric_quantization_config())
+    if "int16" in target:
+        quantizer.set_global(stock_quantizer.get_symmetric_a16w8_quantization_config())
+    else:
+        quantizer.set_global(stock_quantizer.get_symmetric_quantization_config())
     prepared = prepare_pt2e(program.module(check_guards=classes is not STOCK), quantizer)
     expected = references.run_in_turn(original, samples)
     references.assert_prepared(prepared, samples, expected)
@@ -185,3 +191,29 @@ def check(executor, case, target, classes=arm_passes, static=False, delegated=Tr
     for each in sizes:
         assert_matches(executor, lowering, program, module, case.inputs(each), state)
     return lowering
+
+
+def check_delegated(executor, case, target, static=False, **options):
+    """As ``check``. Exactly the operators that ``case`` names stay on the CPU, and no pass fails."""
+    lowering = check(executor, case, target, static=static, delegated=None, **options)
+    left, is_quantized = lowering.partitioner.cpu_operators, "INT" in target
+    assert not any(each.failed_pass for each in left), left
+    if not is_quantized or case.int8_needs <= RELEASE:
+        expected = {*case.on_cpu, *(case.on_cpu_in_int8 if is_quantized else ())}
+        assert set(lowering.cpu_targets) == expected, left
+        assert expected or len(lowering.delegates) == 1
+    return lowering
+
+
+def cases(*quick, slow=(), targets=(FLOAT, INT8)):
+    """Parametrizes a test's ``case`` and ``target``. `make test` runs the ``quick`` cases only."""
+    marked = [(case, case.is_slow) for case in quick] + [(case, True) for case in slow]
+    names = {FLOAT: "float", INT8: "int8", INT16: "int16"}
+    params = [
+        pytest.param(
+            case, target, id=f"{case.name}-{names[target]}", marks=pytest.mark.slow if is_slow else ()
+        )
+        for case, is_slow in marked
+        for target in targets
+    ]
+    return pytest.mark.parametrize(("case", "target"), params)

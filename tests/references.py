@@ -79,6 +79,12 @@ def output_steps(program):
     return [_step(node) for node in program.graph.output_node().args[0]]
 
 
+def coarsest_step(module):
+    """The largest quantization step in ``module`` and its branches, for a result that a branch gives."""
+    graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+    return max(filter(None, (_step(node) for graph in graphs for node in graph.nodes)), default=None)
+
+
 def state_step(program, name):
     """The quantization step of what is written to a buffer, if it has one."""
     names = program.graph_signature.inputs_to_buffers

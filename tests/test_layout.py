@@ -41,6 +41,12 @@ def test_the_table_has_every_pass():
     assert listed == {each for module in FILES_OF_PASSES for each in passes_in(module)}
 
 
+def test_each_file_of_passes_has_its_test_file():
+    paths = (each.split(".")[1:] for each in FILES_OF_PASSES)
+    expected = [Path(__file__).parent.joinpath(*folders, f"test_{name}.py") for *folders, name in paths]
+    assert [each for each in expected if not each.is_file()] == []
+
+
 def test_no_pass_imports_from_another():
     for module in FILES_OF_PASSES:
         assert not GRAPH.find_modules_directly_imported_by(module) & FILES_OF_PASSES, module

@@ -20,8 +20,6 @@ from arm_passes.lowering.pipeline.driver import observing
 from arm_passes.lowering.pipeline.observer import Observer
 from tests import corpus, harness
 
-CASES = {case.name: case for case in corpus.CASES}
-
 
 @pytest.fixture
 def insertions():
@@ -30,7 +28,7 @@ def insertions():
 
 
 def program_of(name, target=harness.FLOAT, **options):
-    return harness.prepare(CASES[name], target, **options)[0]
+    return harness.prepare(corpus.NAMED[name], target, **options)[0]
 
 
 def test_importing_the_package_imports_nothing_heavy():
@@ -65,7 +63,7 @@ def test_static_tosa_is_byte_identical(name, target):
     [("full_like_dtype", harness.FLOAT), ("conv_transposed", harness.INT8), ("relu_into_cat", harness.INT8)],
 )
 def test_static_programs_that_stock_gets_wrong(executor, name, target):
-    assert harness.check(executor, CASES[name], target, static=True).delegates
+    assert harness.check(executor, corpus.NAMED[name], target, static=True).delegates
 
 
 def test_stock_on_another_thread_is_untouched_while_we_lower():
@@ -102,7 +100,8 @@ def test_each_partition_is_lowered_once_and_keeps_the_stock_backend_id():
 def test_default_config_to_backend_and_several_methods(executor):
     partitioner = arm_passes.TOSAPartitioner(TosaCompileSpec(harness.FLOAT))
     prepared = {
-        name: harness.prepare(CASES[name], harness.FLOAT) for name in ("linear_mlp", "conv_stride2_pad")
+        name: harness.prepare(corpus.NAMED[name], harness.FLOAT)
+        for name in ("linear_mlp", "conv_stride2_pad")
     }
     programs = {name: program for name, (program, _, _) in prepared.items()}
     for manager in (
@@ -110,7 +109,7 @@ def test_default_config_to_backend_and_several_methods(executor):
         to_edge(programs).to_backend(partitioner),
     ):
         for name, (_, module, sizes) in prepared.items():
-            inputs = CASES[name].inputs(sizes[-1])
+            inputs = corpus.NAMED[name].inputs(sizes[-1])
             assert "lowered_module_0" in dict(manager.exported_program(name).graph_module.named_children())
             torch.testing.assert_close(
                 executor.run(manager.exported_program(name), inputs)[0], module(*inputs)

@@ -10,11 +10,12 @@ import torch
 from arm_passes.lowering.pipeline.driver import observing
 from arm_passes.lowering.pipeline.observer import Observer
 from arm_passes.upstream import retrace
-from tests import corpus, hard_cases, harness
+from tests import corpus, harness
+from tests.lowering import blocks
 
-CASES = [*corpus.CASES, *(each for each in hard_cases.FAULTS if "attention" in each.name)]
+CASES = [*corpus.CASES, *blocks.ATTENTION]
+QUICK, SLOW = corpus.NAMED["residual_stride"], blocks.ATTENTION[1]
 MODELS = sorted((Path(__file__).parents[2] / "examples" / "models").glob("*.py"))
-MARKS = {"residual_stride": (), "attention_on_tokens": pytest.mark.slow}
 
 
 class SharedTensors(Observer):
@@ -47,7 +48,15 @@ def tosa_with_both_retraces(lower, monkeypatch):
 
 @pytest.mark.parametrize(
     "case",
-    [pytest.param(each, id=each.name, marks=MARKS.get(each.name, pytest.mark.sweep)) for each in CASES],
+    [
+        pytest.param(QUICK, id=QUICK.name),
+        pytest.param(SLOW, id=SLOW.name, marks=pytest.mark.slow),
+        *(
+            pytest.param(each, id=each.name, marks=pytest.mark.sweep)
+            for each in CASES
+            if each not in (QUICK, SLOW)
+        ),
+    ],
 )
 def test_the_same_tosa(case, monkeypatch):
     fast, plain = tosa_with_both_retraces(

@@ -17,14 +17,12 @@ from torch.export import Dim
 
 import arm_passes
 from arm_passes import CpuFallbackWarning, InternalErrorWarning
-from arm_passes.passes.base.rewrite import Declined
 from arm_passes.passes.operators.pad import RewriteDynamicPadPass
 from arm_passes.passes.pools.max_pool import RewriteDynamicMaxPoolPass
+from arm_passes.passes.pools.window_pools import DecomposeDilatedMaxPoolPass
 from arm_passes.symbolic.ranges import shape_env_of
-from tests import corpus, harness, more_cases
+from tests import corpus, harness, references
 from tests.corpus import HW, IMAGE, SEQ, One, T, _layers, _one
-
-CASES = {case.name: case for case in corpus.CASES + more_cases.ALL}
 
 
 def reasons(lowering):
@@ -32,22 +30,21 @@ def reasons(lowering):
 
 
 @pytest.mark.parametrize(
-    ("name", "operator", "reason"),
+    ("function", "operator", "reason"),
     [
-        ("clamp_to_size", "aten.clamp.default", "`max` depends on a size"),
-        ("topk", "aten.topk.default", "fixed number of rows"),
-        ("data_dependent", "aten.index.Tensor", "depends on the data"),
+        (lambda x: (x * 20.0).clamp(max=x.shape[1]) + 1.0, "aten.clamp.default", "`max` depends on a size"),
+        (lambda x: (x * 2.0)[x > 0].relu() + 1.0, "aten.index.Tensor", "depends on the data"),
     ],
 )
-def test_reason_and_source(executor, name, operator, reason):
-    lowering = harness.check(executor, CASES[name], harness.FLOAT)
+def test_reason_and_source(executor, function, operator, reason):
+    lowering = harness.check(executor, _one("", function, SEQ, T), harness.FLOAT)
     assert reason in reasons(lowering)[operator]
     assert lowering.delegates
 
 
 @pytest.mark.parametrize("name", ["cond", "cpu_op_between_delegates", "size_only_input"])
 def test_no_size_crosses_a_boundary(name):
-    lowering = harness.lower(harness.prepare(CASES[name], harness.FLOAT)[0], harness.FLOAT)
+    lowering = harness.lower(harness.prepare(corpus.NAMED[name], harness.FLOAT)[0], harness.FLOAT)
     for delegate in lowering.delegates:
         graph = delegate.original_module.graph
         crossing = [*graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes]
@@ -65,7 +62,7 @@ def test_a_size_that_the_partitions_inputs_do_not_determine(executor):
 
 
 def test_quantized_branches(executor):
-    case = CASES["cond"]
+    case = corpus.NAMED["cond"]
     quantizer = arm_passes.TOSAQuantizer(TosaCompileSpec(harness.INT8))
     quantizer.set_global(get_symmetric_quantization_config())
     samples = [(sign * case.inputs(sizes)[0].abs(),) for sizes in case.trial_sizes() for sign in (1, -1)]
@@ -74,9 +71,8 @@ def test_quantized_branches(executor):
     lowering = harness.lower(harness.export(case, module), harness.INT8)
     assert len(lowering.delegates) == 3
     for inputs in samples:
-        torch.testing.assert_close(
-            executor.run(lowering.program, inputs)[0], module(*inputs), atol=0.1, rtol=0
-        )
+        (actual,) = executor.run(lowering.program, inputs)
+        references.assert_close(actual, module(*inputs), references.coarsest_step(module), "the result")
 
 
 @pytest.mark.parametrize(
@@ -89,7 +85,7 @@ def test_quantized_branches(executor):
     ids=["tosa-1.0", "ethos-u", "vgf"],
 )
 def test_without_the_shape_extension_one_warning_says_so(executor, partitioner):
-    case, partitioner = CASES["linear_mlp"], partitioner()
+    case, partitioner = corpus.NAMED["linear_mlp"], partitioner()
     program, module, sizes = harness.prepare(case, harness.FLOAT)
     with pytest.warns(CpuFallbackWarning, match="dynamic shapes stay on the CPU") as caught:
         manager = to_edge_transform_and_lower(program, partitioner=[partitioner])
@@ -153,7 +149,7 @@ def test_a_users_pass_that_branches_on_a_size_yields_no_delegate(executor):
                     break
             return PassResult(graph_module, False)
 
-    program, module, sizes = harness.prepare(CASES["conv_same"], harness.FLOAT)
+    program, module, sizes = harness.prepare(corpus.NAMED["conv_same"], harness.FLOAT)
     guards = list(shape_env_of(program.graph_module).guards)
     arm_pass_manager.register_pass_insertions_before(RewriteConvPass, [Branches()])
     try:
@@ -163,7 +159,7 @@ def test_a_users_pass_that_branches_on_a_size_yields_no_delegate(executor):
         arm_pass_manager.clear_registered_pass_insertions()
     assert lowering.delegates == []
     assert shape_env_of(program.graph_module).guards == guards
-    harness.assert_matches(executor, lowering, program, module, CASES["conv_same"].inputs(sizes[-1]))
+    harness.assert_matches(executor, lowering, program, module, corpus.NAMED["conv_same"].inputs(sizes[-1]))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +173,7 @@ def test_a_guard_from_a_transform_pass_yields_no_delegate(ask, guard):
         return PassResult(graph_module, False)
 
     partitioner = arm_passes.TOSAPartitioner(TosaCompileSpec(harness.FLOAT))
-    program = harness.prepare(CASES["add"], harness.FLOAT)[0]
+    program = harness.prepare(corpus.NAMED["add"], harness.FLOAT)[0]
     with pytest.warns(CpuFallbackWarning, match=f"assumed `{guard}`"):
         manager = to_edge_transform_and_lower(program, [branches], partitioner=[partitioner])
     assert "lowered_module" not in str(manager.exported_program().graph)
@@ -208,19 +204,26 @@ def test_sizes_that_to_edge_has_tied_yield_no_delegate(case):
     assert ("lowered_module" in str(manager.exported_program().graph)) != ties
 
 
-def crash(self, node, build):
+def crash(*_):
     raise RuntimeError("planted")
 
 
-def decline(self, node, build):
-    raise Declined("planted")
-
-
-def test_a_bug_of_ours_is_loud_and_costs_one_operator_only(executor, monkeypatch):
-    monkeypatch.setattr(RewriteDynamicMaxPoolPass, "rewrite", crash)
+@pytest.mark.parametrize(
+    ("graph_pass", "method", "where"),
+    [
+        (RewriteDynamicMaxPoolPass, "rewrite", "RewriteDynamicMaxPoolPass"),
+        # The partitioner sees max_pool2d_with_indices, so this pass is first asked in the dry run.
+        (RewriteDynamicMaxPoolPass, "decide", "RewriteDynamicMaxPoolPass"),
+        (DecomposeDilatedMaxPoolPass, "decide", "the check of aten_max_pool2d_with_indices_default"),
+    ],
+    ids=["rewrite", "decide-in-the-dry-run", "decide-in-the-partitioner"],
+)
+def test_a_bug_of_ours_is_loud_and_costs_one_operator_only(executor, monkeypatch, graph_pass, method, where):
+    monkeypatch.setattr(graph_pass, method, crash)
     case = _layers("", lambda: [nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), nn.Conv2d(4, 2, 1)], IMAGE, HW)
-    with pytest.warns(InternalErrorWarning, match="RewriteDynamicMaxPoolPass raised .*planted"):
+    with pytest.warns(InternalErrorWarning) as caught:
         lowering = harness.check(executor, case, harness.FLOAT)
+    assert any(f"{where} raised RuntimeError('planted')" in str(each.message) for each in caught)
     assert (len(lowering.delegates), lowering.cpu_targets) == (2, ["aten.max_pool2d_with_indices.default"])
 
 
@@ -229,13 +232,3 @@ def test_a_pass_that_changes_a_results_shape_yields_no_delegate(executor, monkey
     case = _one("", lambda x: F.pad(x * 2.0, (2, 1)), SEQ, T)
     with pytest.warns(CpuFallbackWarning, match=r"has FP32 \[2, -1, 8\], not torch.float32"):
         assert harness.check(executor, case, harness.FLOAT).cpu_targets == ["aten.constant_pad_nd.default"]
-
-
-@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
-def test_a_pad_that_was_kept_whole_still_gets_a_cpu_kernel(executor, monkeypatch, mode):
-    monkeypatch.setattr(RewriteDynamicPadPass, "rewrite", decline)
-    with pytest.warns(CpuFallbackWarning):
-        lowering = harness.check(
-            executor, _one("", lambda x: F.pad(x * 2.0, (2, 1), mode), SEQ, T), harness.FLOAT
-        )
-    assert lowering.manager.to_executorch().buffer

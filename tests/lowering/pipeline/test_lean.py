@@ -5,9 +5,7 @@ from torch import nn
 
 from arm_passes.upstream.flatbuffer import read_blocks
 from tests import corpus, harness
-from tests.corpus import HW, IMAGE, _layers, _one
-
-CASES = {case.name: case for case in corpus.CASES}
+from tests.corpus import HW, IMAGE, _layers
 
 pytestmark = pytest.mark.slow
 
@@ -20,8 +18,8 @@ def counts(case, target=harness.FLOAT, classes=harness.arm_passes, static=False)
 @pytest.mark.parametrize("name", ["linear_mlp", "attention", "residual_stride", "super_resolution"])
 def test_no_more_transposes_than_stocks_static_lowering(name):
     assert (
-        counts(CASES[name])["TRANSPOSE"]
-        <= counts(CASES[name], classes=harness.STOCK, static=True)["TRANSPOSE"]
+        counts(corpus.NAMED[name])["TRANSPOSE"]
+        <= counts(corpus.NAMED[name], classes=harness.STOCK, static=True)["TRANSPOSE"]
     )
 
 
@@ -48,7 +46,7 @@ def test_copies_around_a_window(layer, shape, pads, slices):
 
 
 def test_each_size_is_computed_once():
-    program = harness.prepare(CASES["resnet_stem_head"], harness.FLOAT)[0]
+    program = harness.prepare(corpus.NAMED["resnet_stem_head"], harness.FLOAT)[0]
     (tosa,) = harness.lower(program, harness.FLOAT).tosa
     operators = read_blocks(tosa)[0].operators
     arithmetic = [
@@ -56,21 +54,3 @@ def test_each_size_is_computed_once():
     ]
     assert len(set(arithmetic)) == len(arithmetic) > 0
     assert sum(each.name == "DIM" for each in operators) == 2
-
-
-@pytest.mark.parametrize(
-    ("shape", "ranges"),
-    [((1, "t"), {"t": (4, 2_000_000)}), ((1, "h", "w"), {"h": (4, 3000), "w": (4, 3000)})],
-    ids=["long-division", "two-stages"],
-)
-def test_int8_mean_does_not_overflow_at_the_top_of_its_range(executor, shape, ranges):
-    case = _one("", lambda x: x.mean(list(range(1, x.dim()))), shape, ranges)
-    module = case.build()
-    small = dict.fromkeys(ranges, 8)
-    samples = [(case.inputs(small)[0] * 0.1 + level,) for level in (0.3, 4.0)]
-    module = harness.quantize(harness.export(case, module), harness.INT8, samples)
-    program = harness.export(case, module)
-    lowering = harness.lower(program, harness.INT8)
-    assert lowering.cpu_targets == []
-    for sizes in (small, {name: high for name, (_, high) in ranges.items()}):
-        harness.assert_matches(executor, lowering, program, module, (case.inputs(sizes)[0] * 0.1 + 4.0,))

@@ -13,7 +13,6 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import arm_passes
 from tests import corpus, harness
 
-CASES = {case.name: case for case in corpus.CASES}
 LENGTH = Dim("length", min=4, max=24)
 
 pytestmark = pytest.mark.slow
@@ -36,7 +35,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet_stem_head", "size_as_scalar"])
 def test_quantizer_settings(executor, name, target, config, options):
     torch.manual_seed(0)
-    case = CASES[name]
+    case = corpus.NAMED[name]
     quantizer = arm_passes.TOSAQuantizer(TosaCompileSpec(target), **options).set_global(config)
     prepared = prepare_pt2e(harness.export(case, case.build().eval()).module(), quantizer)
     for sizes in case.trial_sizes():
@@ -50,7 +49,7 @@ def test_quantizer_settings(executor, name, target, config, options):
 
 
 def test_control_flow_extension(executor):
-    lowering = harness.check(executor, CASES["cond"], "TOSA-1.1+FP+shape+cf")
+    lowering = harness.check(executor, corpus.NAMED["cond"], "TOSA-1.1+FP+shape+cf")
     assert lowering.cpu_targets == ["cond"]
 
 

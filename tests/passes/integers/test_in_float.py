@@ -3,8 +3,10 @@
 import pytest
 import torch
 
+from arm_passes.passes.integers.in_float import IntegersInFloatPass
 from tests import harness
-from tests.corpus import One, Two
+from tests.corpus import SEQ, One, T, Two, _one, _two
+from tests.passes.checks import check_alone, check_declined_alone, each_case
 
 
 def assert_exact(executor, module, inputs, shapes=None):
@@ -33,3 +35,20 @@ def test_a_large_index(executor):
     rows = torch.tensor([[1, 2**24 + 1], [2**24 + 3, 2**24 - 1]]).int()
     shapes = None, {0: torch.export.Dim("n", max=9)}
     assert_exact(executor, module, (torch.randn(2**24 + 4), rows), shapes)
+
+
+LARGE_INTEGERS = {"vocab": {0: 2**30, 1: 2**30}}
+
+
+@each_case(
+    _two("compared", lambda x, y: x > y, SEQ, SEQ, T, **LARGE_INTEGERS),
+    _two("maximum", torch.maximum, SEQ, SEQ, T, **LARGE_INTEGERS),
+    _one("to_booleans", lambda x: x.bool(), SEQ, T, vocab={0: 3}),
+)
+def test_alone(case):
+    check_alone(IntegersInFloatPass, case)
+
+
+def test_a_sum_of_large_integers_is_declined():
+    case = _one("", lambda x: x.sum(1, dtype=torch.int32), SEQ, T, vocab={0: 9})
+    check_declined_alone("integers of up to 24 bits", IntegersInFloatPass, case)

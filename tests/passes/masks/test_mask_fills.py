@@ -5,8 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from arm_passes.passes.masks.mask_fills import SeparateMaskFillsPass
 from tests import harness
 from tests.corpus import SEQ, T, _one
+from tests.passes.checks import check_prepared
 
 INF, LEAST = torch.inf, torch.finfo(torch.float32).min
 LONG = {"t": (8, 24)}
@@ -54,7 +56,7 @@ def _cases(functions, layers=lambda: ()):
 SAMPLES = _cases(
     {
         "wholly_masked_row": lambda x: (x + torch.where(odd(x), LEAST, 0.0)).softmax(-1),
-        "low_scores": lambda x: (x - 300).masked_fill(odd(x), -INF).softmax(1),
+        "first_row_masked": lambda x: (x + torch.where(places(x) > 0, 0.0, LEAST)).softmax(-1),
     }
 )
 DELEGATED = [
@@ -75,7 +77,6 @@ DELEGATED = [
             "exponential": lambda x: x.tanh().masked_fill(odd(x), -INF).exp(),
             "gate": lambda x: (x.masked_fill(odd(x), -INF) * 0.001).sigmoid(),
             "compared": lambda x: torch.where(low(x).masked_fill(odd(x), -INF) < -5000, x, -x),
-            "joined": lambda x: torch.cat([x - 300, torch.full_like(x, -INF)], -1).softmax(-1),
         }
     ),
     *_cases(
@@ -88,7 +89,6 @@ DELEGATED = [
         },
         lambda: [nn.Linear(8, 4)],
     ),
-    *_cases({"table": lambda x, table: (x @ x.mT / 8 - 300 + table(x)).softmax(-1)}, lambda: [Table(-INF)]),
     *_cases({"table_in_attention": lambda x, table: _attention(x, table(x))}, lambda: [Table(LEAST)]),
     _one(
         "attention_layer",
@@ -98,10 +98,21 @@ DELEGATED = [
         lambda: [nn.MultiheadAttention(8, 2, batch_first=True), Table(-INF)],
     ),
 ]
+# Scores near -300 are quantized in steps of 1.2, too coarsely for a softmax to have a useful SQNR.
+LOW_SCORES = [
+    *_cases(
+        {
+            "low_scores": lambda x: (x - 300).masked_fill(odd(x), -INF).softmax(1),
+            "joined": lambda x: torch.cat([x - 300, torch.full_like(x, -INF)], -1).softmax(-1),
+        }
+    ),
+    *_cases({"table": lambda x, table: (x @ x.mT / 8 - 300 + table(x)).softmax(-1)}, lambda: [Table(-INF)]),
+]
 # Some steps of these stay on the CPU. Most have a result that no quantized tensor can hold.
 INFINITE = _cases(
     {
         "maximum": lambda x: low(x).masked_fill(x.flip(-1) > 9, -INF).amax(1),
+        "maximum_of_some": lambda x: low(x).masked_fill(x.flip(-1) > 1, -INF).amax(1),
         "minimum": lambda x: x.masked_fill(odd(x), -INF).amin(1),
         "maximum_of_plus": lambda x: x.masked_fill(odd(x), INF).amax(1),
         "maximum_of_nothing": lambda x: low(x).masked_fill(odd(x), -INF).amax(-1),
@@ -129,14 +140,19 @@ def at_each_size(quick, slow):
 
 @at_each_size(SAMPLES[:1], SAMPLES[1:] + DELEGATED)
 def test_masks_are_delegated(executor, case, static):
-    least_sqnr = (
-        None if case.name in ("low_scores", "joined", "table") else harness.LEAST_SQNR
-    )  # Steps of 1.2.
-    lowering = harness.check(executor, case, harness.INT8, static=static, least_sqnr=least_sqnr)
-    assert lowering.cpu_targets == []
+    harness.check_delegated(executor, case, harness.INT8, static)
 
 
-@at_each_size(INFINITE[:2], INFINITE[2:])
+@at_each_size([], LOW_SCORES)
+def test_real_scores_may_be_very_low(executor, case, static):
+    harness.check_delegated(executor, case, harness.INT8, static, least_sqnr=None)
+
+
+def test_before_quantization(quick_observers):
+    check_prepared(SeparateMaskFillsPass, SAMPLES[0])
+
+
+@at_each_size(INFINITE[1:3], INFINITE[:1] + INFINITE[3:])
 def test_an_infinity_reaches_the_result(executor, quick_observers, case, static):
     program, converted, sizes = harness.prepare(case, harness.INT8, static=static, least_sqnr=None)
     lowering, inputs = harness.lower_checked(program, harness.INT8), case.inputs(sizes[0])
@@ -148,6 +164,6 @@ def test_an_infinity_reaches_the_result(executor, quick_observers, case, static)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", SAMPLES + INFINITE[:4], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", SAMPLES + LOW_SCORES[:1] + INFINITE[:5], ids=lambda case: case.name)
 def test_in_float(executor, case):
     harness.check(executor, case, harness.FLOAT, delegated=None)

@@ -1,11 +1,14 @@
 """Float batch norms that stock fuses wrongly."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from arm_passes.passes.numerics.batch_norm import DecomposeBatchNormPass
 from tests.corpus import HW, IMAGE, _layers, _one
-from tests.passes.checks import STATIC_AND_DYNAMIC, check_whole, each_case
+from tests.harness import FLOAT
+from tests.passes.checks import check_alone, check_declined_alone, each_case
 
 
 def norm(channels=4, **options):
@@ -32,7 +35,7 @@ def read_before_norm(x, conv, layer):
     return torch.cat([layer(y) + y, layer(conv(x * 2))], 1)
 
 
-@STATIC_AND_DYNAMIC
+@pytest.mark.parametrize("static", [False, pytest.param(True, marks=pytest.mark.slow)])
 @each_case(
     _one("two_norms", two_norms, IMAGE, HW, lambda: [nn.Conv2d(3, 4, 3), norm(), norm()]),
     _one("read_before_norm", read_before_norm, IMAGE, HW, lambda: [nn.Conv2d(3, 4, 3, bias=False), norm()]),
@@ -40,5 +43,18 @@ def read_before_norm(x, conv, layer):
     _layers("transposed", lambda: [nn.ConvTranspose2d(3, 3, 3, 2), norm(3, affine=False)], IMAGE, HW),
     _layers("grouped", lambda: [nn.ConvTranspose2d(4, 6, 3, 2, groups=2), norm(6)], (1, 4, "h", "w"), HW),
 )
-def test_batch_norm(executor, case, static):
-    check_whole(executor, case, static=static)
+def test_batch_norm(lowered, case, static):
+    lowered(DecomposeBatchNormPass, case, FLOAT, static)
+
+
+def test_alone():
+    check_alone(DecomposeBatchNormPass, _layers("", lambda: [frozen(norm(3))], IMAGE, HW))
+
+
+def test_a_use_of_the_saved_statistics_is_declined():
+    def statistics(x, layer):
+        operator = torch.ops.aten._native_batch_norm_legit_no_training
+        return operator(x, None, None, layer.running_mean, layer.running_var, 0.1, 1e-5)
+
+    case = _one("", statistics, IMAGE, HW, lambda: [norm(3)])
+    check_declined_alone("its saved statistics are used", DecomposeBatchNormPass, case)

@@ -1,10 +1,13 @@
-"""Functions for which stock's formula is coarse, or overflows early."""
+"""Functions for which stock's formula is coarse, overflows early, or is undefined."""
 
 import pytest
 import torch
 
+from arm_passes.passes.numerics.elementary import DecomposeElementaryPass, GuardSquareRootsPass
 from tests import harness
-from tests.corpus import One
+from tests.corpus import SEQ, One, T, _one
+from tests.harness import FLOAT, cases
+from tests.passes.checks import check_alone
 
 
 def test_to_six_digits(executor):
@@ -24,3 +27,38 @@ def test_roots_outside_their_domain(executor, shapes):
     lowering = harness.lower(program, harness.FLOAT)
     assert lowering.cpu_targets == []
     torch.testing.assert_close(executor.run(lowering.program, [x]), list(module(x)), equal_nan=True)
+
+
+def test_alone():
+    check_alone(DecomposeElementaryPass, _one("", lambda x: (x.expm1(), x.tanh().acos()), SEQ, T))
+
+
+def test_a_square_root_alone():
+    check_alone(GuardSquareRootsPass, _one("", lambda x: x.relu().sqrt(), SEQ, T))
+
+
+POSITIVE_POWER = _one("power_where_positive", lambda x: torch.where(x > 0, x**1.5, x), SEQ, T)
+
+
+@cases(
+    _one("log1p_negative", lambda x: torch.log1p(-x.sigmoid()), SEQ, T),
+    slow=[
+        _one(
+            "inverse_functions",
+            lambda x: x.tanh().asin() + x.tanh().acos() * (x * 50.0).asinh() + x.expm1(),
+            SEQ,
+            T,
+        ),
+        _one(
+            "signed_powers",
+            lambda x: (x.abs() * -1.0 - 0.5) ** (x * 2.0).round().clamp(-2, 3) + (x - 9.0) ** -2,
+            SEQ,
+            T,
+        ),
+        _one("logit_crossed", lambda x: x.sigmoid().logit(0.7) + x, SEQ, T),
+        POSITIVE_POWER,
+    ],
+    targets=[FLOAT],
+)
+def test_lowered(lowered, case, target):
+    lowered(DecomposeElementaryPass, case, target)

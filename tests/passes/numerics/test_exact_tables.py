@@ -1,3 +1,5 @@
+"""A 16-bit function that bends sharply is looked up, not interpolated."""
+
 import dataclasses
 
 import pytest
@@ -9,9 +11,11 @@ from torchao.quantization.pt2e import MinMaxObserver
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import arm_passes
+from arm_passes.passes.numerics.exact_tables import ExactTablesPass
 from tests import harness
 from tests.accuracy.checks import INT16, check_lowered, exported, quantized, tokens
-from tests.corpus import One
+from tests.corpus import SEQ, One, T, _one
+from tests.passes.checks import assert_declined, check_alone, rounded
 
 
 def sweep(low, high):
@@ -61,3 +65,16 @@ def test_8_and_16_bits_meet(executor, bits):
         prepared(*each)
     program = torch.export.export(convert_pt2e(prepared), samples[0])
     check_lowered(executor, program, samples[:1])
+
+
+def steep(x):
+    return rounded(rounded(x.abs() + 0.05, 0.01, 0, torch.int16).rsqrt(), 2e-4, 0, torch.int16)
+
+
+def test_alone():
+    check_alone(ExactTablesPass, _one("", steep, SEQ, T), INT16)
+
+
+def test_a_target_without_gather_declines_it():
+    program = torch.export.export(One(steep), (torch.randn(2, 8),))
+    assert_declined("a 16-bit table is too coarse", program, "TOSA-1.0+INT+int16+u55")

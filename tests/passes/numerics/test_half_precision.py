@@ -1,10 +1,19 @@
-"""A size as a scalar beside an fp16 tensor."""
+"""Sums, counts and sizes that do not fit half precision."""
 
 import pytest
 import torch
+import torch.nn.functional as F
 
+from arm_passes.passes.numerics.half_precision import (
+    AccumulateInFloat32Pass,
+    ComputeInFloat32Pass,
+    KeepScalarsInFloat32Pass,
+)
 from tests import harness
-from tests.corpus import One
+from tests.case_kinds import Half
+from tests.corpus import SEQ, One, T
+from tests.harness import FLOAT, cases
+from tests.passes.checks import check_alone, check_prepared
 
 
 @pytest.mark.parametrize("shapes", [None, ({0: torch.export.Dim("h", min=2, max=400)},)])
@@ -14,3 +23,45 @@ def test_a_size_past_the_largest_half(executor, shapes):
     lowering = harness.lower(torch.export.export(module, (x,), dynamic_shapes=shapes), harness.FLOAT)
     assert lowering.cpu_targets == []
     torch.testing.assert_close(executor.run(lowering.program, [x]), list(module(x)), rtol=3e-3, atol=1e-7)
+
+
+def _global_pool():
+    return One(lambda x: F.adaptive_avg_pool2d(x, 1))
+
+
+PER_PIXEL = Half(
+    "per_pixel",
+    lambda: One(lambda x: x * 1000 / (x.shape[2] * x.shape[3])),
+    ((1, 1, "h", "w"),),
+    {"h": (250, 270), "w": (250, 270)},
+    shift=0.5,
+)
+
+
+def test_a_mean_alone():
+    check_alone(AccumulateInFloat32Pass, Half("", lambda: One(lambda x: x.mean(1)), (SEQ,), T, shift=2.0))
+
+
+@cases(
+    Half("half_pool_count", _global_pool, ((1, 2, "h", "w"),), {"h": (8, 256), "w": (8, 256)}, shift=0.5),
+    slow=[
+        Half("half_pool_sum", _global_pool, ((1, 2, "h", "w"),), {"h": (8, 224), "w": (8, 224)}, shift=2.0),
+        Half(
+            "half_group_norm",
+            lambda: One(lambda x: F.group_norm(x * 1.0, 1)),
+            ((1, 2, "h", "w"),),
+            {"h": (8, 224), "w": (8, 224)},
+        ),
+    ],
+    targets=[FLOAT],
+)
+def test_sums_are_in_float32(lowered, case, target):
+    lowered(AccumulateInFloat32Pass, case, target)
+
+
+def test_a_scalar_stays_in_float32(lowered):
+    lowered(KeepScalarsInFloat32Pass, PER_PIXEL, FLOAT)
+
+
+def test_a_half_precision_model_is_quantized_from_float32(quick_observers):
+    check_prepared(ComputeInFloat32Pass, Half("", lambda: One(lambda x: x.tanh() * x), (SEQ,), T, shift=1.0))

@@ -3,9 +3,14 @@
 import torch
 from torch import nn
 
+from arm_passes.passes.numerics.own_weights import OwnWeightsPass
 from tests import harness
 from tests.corpus import HW, IMAGE, Case, _one
-from tests.passes.checks import FLOAT_AND_INT8, STATIC_AND_DYNAMIC, check_whole
+from tests.passes.checks import (
+    TARGETS_AND_SHAPES,
+    check_alone,
+    check_whole,
+)
 
 
 def tied():
@@ -14,8 +19,7 @@ def tied():
     return first, second
 
 
-@FLOAT_AND_INT8
-@STATIC_AND_DYNAMIC
+@TARGETS_AND_SHAPES
 def test_each_use_of_a_weight_keeps_its_scale(executor, target, static):
     case = _one("", lambda x, a, b: (a(x) * 2.0, a(x.tanh()) * -3.0, b(x) * 0.5), IMAGE, HW, tied)
     check_whole(executor, case, target, static)
@@ -35,3 +39,7 @@ class Fading(nn.Module):
 
 def test_a_scale_that_the_model_updates_is_not_folded(executor):
     harness.check(executor, Case("", Fading, (IMAGE,), HW), harness.INT8)
+
+
+def test_alone():
+    check_alone(OwnWeightsPass, _one("", lambda x, a, b: (a(x) * 2.0, b(x) * 0.5), IMAGE, HW, tied))

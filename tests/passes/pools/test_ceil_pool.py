@@ -2,8 +2,12 @@
 
 import torch.nn.functional as F
 
+from arm_passes.passes.pools.ceil_pool import PadCeilModePoolPass
 from tests.corpus import B, _one
-from tests.passes.checks import FLOAT_AND_INT8, STATIC_AND_DYNAMIC, check_whole
+from tests.passes.checks import (
+    TARGETS_AND_SHAPES,
+    check_alone,
+)
 
 
 def pools(x):
@@ -15,7 +19,10 @@ def pools(x):
     )
 
 
-@FLOAT_AND_INT8
-@STATIC_AND_DYNAMIC
-def test_a_fixed_image(executor, target, static):
-    check_whole(executor, _one("", pools, ("b", 2, 8, 10), B, shift=0.7), target, static)
+@TARGETS_AND_SHAPES
+def test_a_fixed_image(lowered, target, static):
+    lowered(PadCeilModePoolPass, _one("", pools, ("b", 2, 8, 10), B, shift=0.7), target, static)
+
+
+def test_alone():
+    check_alone(PadCeilModePoolPass, _one("", lambda x: pools(x)[:2], ("b", 2, 8, 10), B, shift=0.7))

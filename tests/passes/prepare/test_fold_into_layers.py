@@ -1,6 +1,7 @@
 """Folding a batch norm or a factor into a layer changes neither the results nor the user's model."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,9 +14,10 @@ from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 
 import arm_passes
-from arm_passes.upstream.arm import RELEASE
+from arm_passes.passes.prepare.fold_into_layers import FoldIntoLayersPass
 from tests import harness
 from tests.corpus import IMAGE, B, T, _layers, _one
+from tests.passes.checks import check_prepared, each_case
 
 SQUARE = {"h": (6, 12), "w": (6, 12)}
 
@@ -75,27 +77,16 @@ SAMPLES = [
         lambda x, c, m, n: (m(c(x)), n(c(F.avg_pool2d(x, 2, 1)))),
         lambda: [conv(), norm(), norm()],
     ),
-    _image("read_before_norm", lambda x, c, n: n(y := c(x)) + y, lambda: [conv(), norm()]),
     _chain("grouped_deconv", lambda: [nn.ConvTranspose2d(4, 6, 3, 2, groups=2), norm(6)], (1, 4, "h", "w")),
     _image("factor", lambda x, c: c(x) * 3.0, lambda: [conv()]),
 ]
 VARIANTS = [
-    _image("also_an_output", lambda x, c, n: (y := c(x), n(y)), lambda: [conv(), norm()]),
-    _image(
-        "one_result_two_norms",
-        lambda x, c, m, n: m(y := c(x)) - n(y).relu(),
-        lambda: [conv(), norm(), norm()],
-    ),
     _image("one_call_without_norm", lambda x, c, n: n(c(x)) + c(-x), lambda: [conv(bias=False), norm()]),
     _image("one_norm_two_layers", lambda x, c, d, n: n(c(x)) + n(d(x)), lambda: [conv(), conv(), norm()]),
     _image("tied_weight", lambda x, c, d, n: n(c(x)) + d(x), lambda: _tied("weight")),
     _image("tied_bias", lambda x, c, d, n: n(c(x)) + d(x), lambda: _tied("bias")),
     _image("tied_with_factor", lambda x, c, d, _: c(x) * 3.0 + d(x), lambda: _tied("weight")),
     _image("bias_read", lambda x, c, n: n(c(x)) + c.bias.view(4, 1, 1), lambda: [conv(), norm()]),
-    _image("written_before", _written_before, lambda: [conv(), norm()]),
-    _image(
-        "unbatched", lambda x, c, n: n(c(x[0, :, :5])), lambda: [nn.Conv2d(3, 3, 3), norm(3, nn.BatchNorm1d)]
-    ),
     _chain("changing_factor", lambda: [conv(), Gain()]),
     _chain("not_affine", lambda: [conv(bias=False), norm(affine=False)]),
     _chain("norm_of_norm", lambda: [conv(), norm(), norm()]),
@@ -113,15 +104,22 @@ VARIANTS = [
         lambda: [nn.Conv3d(2, 4, 2), norm(4, nn.BatchNorm3d), norm(4, nn.BatchNorm3d)],
     ),
     _one("shared_linear", lambda x, f, n: n(f(x)) + f(-x), ("b", 8), B, _linear_and_norm),
+]
+NOT_FOLDED = [
+    _image("read_before_norm", lambda x, c, n: n(y := c(x)) + y, lambda: [conv(), norm()]),
+    _image("also_an_output", lambda x, c, n: (y := c(x), n(y)), lambda: [conv(), norm()]),
+    _image(
+        "one_result_two_norms",
+        lambda x, c, m, n: m(y := c(x)) - n(y).relu(),
+        lambda: [conv(), norm(), norm()],
+    ),
+    _image("written_before", _written_before, lambda: [conv(), norm()]),
+    _image(
+        "unbatched", lambda x, c, n: n(c(x[0, :, :5])), lambda: [nn.Conv2d(3, 3, 3), norm(3, nn.BatchNorm1d)]
+    ),
     _one("linear_read_before", lambda x, f, n: n(y := f(x)) + y, ("b", 8), B, _linear_and_norm),
     _chain("linear_on_another_axis", _linear_and_norm, ("b", 4, 8), B),
 ]
-NOT_FOLDED = {"read_before_norm", "also_an_output", "one_result_two_norms", "written_before", "unbatched"}
-NOT_FOLDED |= {"linear_read_before", "linear_on_another_axis"}
-
-
-def each(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
 
 
 def ours():
@@ -130,21 +128,28 @@ def ours():
     )
 
 
-def assert_folded_rightly(case, quantizer):
+def assert_folded_rightly(case, quantizer, keeps_norm=False):
     module, inputs = case.build().eval(), case.inputs(case.example_sizes())
     original = copy.deepcopy(module)
     prepared = prepare_pt2e(harness.export(case, module).module(), quantizer)
     torch.testing.assert_close(module.state_dict(), original.state_dict(), atol=0, rtol=0)
     for _ in range(2):
         torch.testing.assert_close(prepared(*inputs), original(*inputs), atol=1e-4, rtol=1e-4)
-    assert case.name in NOT_FOLDED or not any(
-        "batch_norm" in str(node.target) for node in prepared.graph.nodes
-    )
+    assert keeps_norm or not any("batch_norm" in str(node.target) for node in prepared.graph.nodes)
 
 
-@each(SAMPLES + VARIANTS)
+@each_case(*SAMPLES, *VARIANTS)
 def test_the_prepared_model_is_the_float_one(case):
     assert_folded_rightly(case, ours())
+
+
+@each_case(*NOT_FOLDED)
+def test_a_norm_that_cannot_be_folded_is_kept(case):
+    assert_folded_rightly(case, ours(), keeps_norm=True)
+
+
+def test_before_quantization(quick_observers):
+    check_prepared(FoldIntoLayersPass, SAMPLES[0])
 
 
 def test_within_a_composed_quantizer():
@@ -161,7 +166,6 @@ def test_stock_still_folds_for_itself():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("static", [False, True], ids=["dynamic", "static"])
-@each(SAMPLES)
+@each_case(*SAMPLES, replace(NOT_FOLDED[0], int8_needs=(1, 5)))
 def test_lowered(executor, quick_observers, case, static):
-    lowering = harness.check(executor, case, harness.INT8, static=static)
-    assert lowering.cpu_targets == [] or (case.name in NOT_FOLDED and RELEASE < (1, 5))
+    harness.check_delegated(executor, case, harness.INT8, static)

@@ -4,8 +4,10 @@ import pytest
 import torch.nn.functional as F
 from torch import nn
 
+from arm_passes.passes.operators.pad import RewriteDynamicPadPass
+from arm_passes.passes.sizes.long_pads import SplitLongPadsPass
 from tests.corpus import _layers, _one
-from tests.passes.checks import FLOAT_AND_INT8, check_whole, each_case
+from tests.passes.checks import FLOAT_AND_INT8, check_alone, check_whole, each_case
 
 ROWS, TALL = ("t", 2), (1, 1, "t", 2)
 
@@ -15,8 +17,8 @@ ROWS, TALL = ("t", 2), (1, 1, "t", 2)
     _one("to_512", lambda x: F.pad(x, (0, 0, 0, 512 - x.shape[0])).tanh(), ROWS, {"t": (2, 500)}),
     _one("both_ends", lambda x: F.pad(x, (1, 300, 300 - x.shape[0], 2), value=1.5), ROWS, {"t": (2, 300)}),
 )
-def test_a_long_pad(executor, case, target):
-    check_whole(executor, case, target)
+def test_a_long_pad(lowered, case, target):
+    lowered(SplitLongPadsPass, case, target)
 
 
 def _uncounted(x):
@@ -41,3 +43,8 @@ def _scattered(x):
 )
 def test_a_long_pad_that_a_pass_emits(executor, case, target):
     check_whole(executor, case, target)
+
+
+def test_alone():
+    case = _one("", lambda x: F.pad(x, (1, 300, 300 - x.shape[0], 2), value=1.5), ROWS, {"t": (2, 300)})
+    check_alone(SplitLongPadsPass, case, before=[RewriteDynamicPadPass])

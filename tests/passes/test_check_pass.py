@@ -1,4 +1,4 @@
-"""Each of the six passes, alone, against eager: no raw SymInt, no guard, same results, and a round trip."""
+"""``check_pass`` catches each kind of fault, in planted passes and in those of older releases."""
 
 import pytest
 import torch
@@ -7,41 +7,18 @@ from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import PassResult
 
 from arm_passes import passes
-from arm_passes.passes.pools.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.testing import PassCheckError, check_pass
-from tests.corpus import CASES
+from tests.corpus import NAMED
+from tests.passes.checks import check_alone
 from tests.verification import models
 from tests.verification.models import INT8, LENGTH, RELEASE, Gate
 
 FOLD = stock.FoldAndAnnotateQParamsPass
-POOL = [stock.RemoveGetItemPass]
 INT8_PADDING = {"before": [FOLD, passes.RewriteConvPass], "target": INT8}
-
-CHECKS = [
-    (passes.ConvertFullLikeToFullPass, "full_like", {}),
-    (passes.ConvertFullLikeToFullPass, "full_like_dtype", {}),
-    (passes.DecomposeLinearPass, "linear_batch_seq", {}),
-    (passes.DecomposeLinearPass, "linear_offset_dim", {}),
-    (passes.DecomposeLinearPass, "linear_scaled_dim", {"before": [FOLD], "target": INT8}),
-    (passes.DecomposeSelectPass, "select_last", {}),
-    (passes.DecomposeSelectPass, "select_after_conv", {}),
-    (passes.SizeAdjustInputPass, "conv_stride2_valid", {}),
-    (passes.SizeAdjustInputPass, "maxpool_valid", {"before": POOL}),
-    (passes.RewriteConvPass, "conv_batch", {}),
-    # On 1.4 a 1-D convolution never reaches this pass: an earlier one makes it 2-D.
-    (passes.RewriteConvPass, "conv1d_stride" if RELEASE >= (1, 5) else "conv_dilated_stride", {}),
-    (passes.RewriteConvPass, "conv_depthwise_stride", {}),
-    (passes.InsertDynamicPaddingPass, "conv_stride3_pad2", {"before": [passes.RewriteConvPass]}),
-    (passes.InsertDynamicPaddingPass, "conv_stride2_pad", INT8_PADDING),
-    (passes.InsertDynamicPaddingPass, "maxpool_pad_negative", {"before": [*POOL, RewriteDynamicMaxPoolPass]}),
-]
 
 
 def check(graph_pass, name, **options):
-    (case,) = [each for each in CASES if each.name == name]
-    torch.manual_seed(0)
-    inputs = case.inputs(case.example_sizes())
-    check_pass(graph_pass, case.build(), inputs, dynamic_shapes=case.dynamic_shapes(), **options)
+    check_alone(graph_pass, NAMED[name], trials=8, **options)
 
 
 def failures(run, *args, **options):
@@ -55,13 +32,6 @@ def failures(run, *args, **options):
 
 def check_planted(graph_pass):
     check_pass(graph_pass, Gate(), (torch.randn(2, 9, 4),), dynamic_shapes=LENGTH)
-
-
-@pytest.mark.parametrize(
-    ("graph_pass", "name", "options"), CHECKS, ids=[f"{each.__name__}-{name}" for each, name, _ in CHECKS]
-)
-def test_corrected_pass(graph_pass, name, options):
-    check(graph_pass, name, **options)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,45 @@
+"""No int8 sum overflows TOSA's 32-bit accumulator."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+from arm_passes.passes.numerics.accumulators import SplitLongSumsPass
+from tests import harness
+from tests.case_kinds import unbounded
+from tests.corpus import Two, _layers
+from tests.harness import INT8
+from tests.passes.checks import changing, check_declined
+
+
+def test_a_long_product_is_split(executor, quick_observers):
+    module, length = Two(lambda x, y: x @ y), Dim("t", min=4, max=50_000)
+    samples = [
+        (torch.rand(1, 2, n) * 0.1 + 0.9, torch.rand(1, n, 2) * 0.1 + 0.9) for n in (9, 33_333, 50_000)
+    ]
+
+    def export(module):
+        return torch.export.export(module, samples[0], dynamic_shapes=({2: length}, {1: length}))
+
+    quantized = harness.quantize(export(module), INT8, samples, original=module)
+    with changing(SplitLongSumsPass):
+        lowering = harness.lower(program := export(quantized), INT8)
+    assert lowering.cpu_targets == [] and lowering.manager.to_executorch().buffer
+    for inputs in samples:
+        harness.assert_matches(executor, lowering, program, quantized, inputs)
+
+
+@pytest.mark.parametrize("function", [lambda x: x.mT @ x, lambda x: x.sum(1)], ids=["product", "sum"])
+def test_an_axis_without_a_maximum_is_declined(quick_observers, function):
+    check_declined("its int32 accumulator holds", unbounded(function), INT8)
+
+
+def test_weights_that_can_overflow_are_declined(quick_observers):
+    def layer():
+        linear = nn.Linear(70_000, 1)
+        nn.init.ones_(linear.weight)
+        return [linear]
+
+    case = _layers("", layer, (1, 70_000), {}, shift=9.0)
+    check_declined("its weights can overflow", case, INT8, static=True, in_dry_run=True)

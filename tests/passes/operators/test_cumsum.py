@@ -1,0 +1,35 @@
+"""Running sums along a dynamic axis, and of integers."""
+
+import torch
+
+from arm_passes.passes.operators.cumsum import DecomposeDynamicCumsumPass
+from tests.case_kinds import ROW, unbounded
+from tests.corpus import SEQ, T, _one
+from tests.harness import INT8, cases
+from tests.passes.checks import check_alone, check_declined
+
+RUNNING_SUM = _one("running_sum", lambda x: x.cumsum(1), SEQ, T)
+
+
+@cases(RUNNING_SUM)
+def test_alone(quick_observers, case, target):
+    check_alone(DecomposeDynamicCumsumPass, case, target)
+
+
+def test_integers_alone():
+    case = _one("", lambda x: x.cumsum(2, dtype=torch.int32), SEQ, T, vocab={0: 9})
+    check_alone(DecomposeDynamicCumsumPass, case)
+
+
+@cases(RUNNING_SUM)
+def test_lowered(lowered, case, target):
+    lowered(DecomposeDynamicCumsumPass, case, target)
+
+
+@cases(slow=[_one("sum_of_one", lambda x: x.tanh().cumsum(0), ROW, T)], targets=[INT8])
+def test_an_axis_of_one_element(lowered, case, target):
+    lowered(DecomposeDynamicCumsumPass, case, target)
+
+
+def test_an_int8_sum_without_a_maximum_is_declined(quick_observers):
+    check_declined("its int32 sum holds", unbounded(lambda x: x.cumsum(1)), INT8)

@@ -1,0 +1,24 @@
+"""What no quantized tensor can hold stays in its own dtype."""
+
+import torch
+
+from arm_passes.passes.prepare.unquantizable import KeepUnquantizablePass
+from tests import harness
+from tests.corpus import SEQ, T, _one
+from tests.harness import CAST, cases
+from tests.passes.checks import check_prepared, each_case
+
+DOUBLE = _one(
+    "through_double", lambda x: (x.tanh().double() * 3).float() + x, SEQ, T, on_cpu=(CAST, "aten.mul.Tensor")
+)
+
+
+@each_case(DOUBLE, _one("complex", lambda x: (torch.fft.rfft(x.tanh()) * 2.0).abs(), SEQ, T))
+def test_before_quantization(quick_observers, case):
+    check_prepared(KeepUnquantizablePass, case)
+
+
+@cases(slow=[DOUBLE])
+def test_the_rest_is_delegated(executor, quick_observers, case, target):
+    lowering = harness.check_delegated(executor, case, target)
+    assert lowering.delegates and lowering.manager.to_executorch().buffer

@@ -1,0 +1,20 @@
+"""A size that export has fixed is a plain int, so the operators on it are static."""
+
+import torch
+from torch import nn
+from torch.export import Dim
+
+from arm_passes.passes.sizes.fixed_sizes import SettleFixedSizesPass
+from tests import harness
+from tests.corpus import One
+from tests.passes.checks import changing
+
+
+def test_a_fixed_size_is_delegated_without_the_shape_extension(executor):
+    module = One(lambda x, layer: layer(x).view(-1, x.shape[1]).tanh(), nn.Linear(8, 8))
+    inputs = (torch.randn(2, 8),)
+    program = torch.export.export(module, inputs, dynamic_shapes=({1: Dim.AUTO},))
+    with changing(SettleFixedSizesPass):
+        lowering = harness.lower(program, "TOSA-1.0+FP")
+    assert lowering.cpu_targets == [] and lowering.manager.to_executorch().buffer
+    harness.assert_matches(executor, lowering, program, module, inputs)

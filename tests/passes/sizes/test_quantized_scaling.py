@@ -1,0 +1,74 @@
+"""Quantized means, and products and quotients by a size, in int32 fixed point."""
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+from arm_passes.passes.sizes.quantized_scaling import LowerQuantizedScalingPass
+from tests import harness
+from tests.case_kinds import LARGE, unbounded
+from tests.corpus import BT, HW, NAMED, SEQ, One, T, _layers, _one
+from tests.harness import INT8, cases
+from tests.passes.checks import assert_declined, check_alone, check_declined, each_case
+
+TIMES = _one("times_size", lambda x: x * x.shape[1], SEQ, T)
+ALL = _one("mean_all", lambda x: x.mean(), SEQ, T, shift=1.0)
+
+
+@each_case(NAMED["mean_dynamic_axis"], NAMED["size_as_scalar"])
+def test_alone(quick_observers, case):
+    check_alone(LowerQuantizedScalingPass, case, INT8)
+
+
+@cases(
+    slow=[
+        TIMES,
+        ALL,
+        _one("size_product", lambda x: x.sum((0, 1)) / (x.shape[0] * x.shape[1]), ("b", "t", 4), BT),
+        _one(
+            "mean_after_linear", lambda x, f: (x + f(x)).mean(1), SEQ, T, lambda: [nn.Linear(8, 8)], shift=1.0
+        ),
+        _one("mean_two_axes", lambda x: x.mean((2, 3), keepdim=True), (1, 2, "h", "w"), LARGE, shift=1.0),
+        _one("mean_rank_five", lambda x: x[None] - x[None].mean(1, True), (2, 3, "h", "w"), HW),
+        _layers("group_norm_image", lambda: [nn.GroupNorm(2, 4)], (1, 4, "h", "w"), HW),
+        _one("filled_like", lambda x: x + torch.ones_like(x).cumsum(1) / x.shape[1], SEQ, T),
+    ],
+    targets=[INT8],
+)
+def test_lowered(lowered, case, target):
+    lowered(LowerQuantizedScalingPass, case, target)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "ranges"),
+    [((1, "t"), {"t": (4, 2_000_000)}), ((1, "h", "w"), {"h": (4, 3000), "w": (4, 3000)})],
+    ids=["long-division", "two-stages"],
+)
+def test_a_mean_does_not_overflow_at_the_top_of_its_range(executor, shape, ranges):
+    case = _one("", lambda x: x.mean(list(range(1, x.dim()))), shape, ranges)
+    small = dict.fromkeys(ranges, 8)
+    samples = [(case.inputs(small)[0] * 0.1 + level,) for level in (0.3, 4.0)]
+    module = harness.quantize(harness.export(case, case.build()), INT8, samples)
+    program = harness.export(case, module)
+    lowering = harness.lower(program, INT8)
+    assert lowering.cpu_targets == []
+    for sizes in (small, {name: high for name, (_, high) in ranges.items()}):
+        harness.assert_matches(executor, lowering, program, module, (case.inputs(sizes)[0] * 0.1 + 4.0,))
+
+
+def test_a_size_without_a_maximum_is_declined(quick_observers):
+    check_declined("its int32 arithmetic holds", unbounded(lambda x: x.mean(1)), INT8)
+
+
+def test_a_divisor_that_may_be_negative_is_declined(quick_observers):
+    check_declined("may be zero or negative", _one("", lambda x: x / (2 * x.shape[1] - 11), SEQ, T), INT8)
+
+
+def test_a_sum_over_too_many_long_axes_is_declined(quick_observers):
+    module, inputs = One(torch.mean), (torch.randn(3, 4, 5) + 1,)
+    shapes = ({0: Dim("a", max=5000), 1: Dim("b", max=5000), 2: Dim("c", max=8_000_000)},)
+    converted = harness.quantize(torch.export.export(module, inputs, dynamic_shapes=shapes), INT8, [inputs])
+    program = torch.export.export(converted, inputs, dynamic_shapes=shapes)
+    assert_declined("this many long axes", program, INT8, in_dry_run=True)
