@@ -88,12 +88,25 @@ def _parser() -> argparse.ArgumentParser:
     bucket = "make a static method for this size, as in x:1x3x32x32; repeatable"
     add("--bucket", dest="buckets", action="append", metavar="SHAPE", help=bucket)
     add("-o", "--output", metavar="FILE", help="write the .pte and its manifest, if every bucket verifies")
+    add("--header", metavar="FILE", help="write a C header with the program and all that firmware needs")
+    feedback = "the caller copies this output into this input for the next call, as in h=output_2; repeatable"
+    add("--feedback", action="append", metavar="INPUT=OUTPUT", help=feedback)
     add("--integer-io", action="store_true", help="make inputs and outputs quantized integers, not float")
     add("--share-weights", action="store_true", help="store Ethos-U weights once for all buckets")
     state = "keep one copy of the model's updated buffers for all buckets (default), or one for each"
     add("--share-state", action=argparse.BooleanOptionalAction, help=state)
     add("--memory-mode", metavar="NAME", help="vela's memory mode, such as Dedicated_Sram_384KB")
     add("--system-config", metavar="NAME", help="vela's system config, such as Ethos_U85_SYS_DRAM_Mid")
+    add(
+        "--vela-config",
+        metavar="FILE",
+        help="your board's .ini file, with its memory modes and system configs",
+    )
+    add(
+        "--optimise",
+        metavar="STRATEGY",
+        help="vela's strategy: Performance (default), or Size for less scratch",
+    )
     add("--max-scratch", type=int, metavar="BYTES", help="fail a bucket that needs more scratch memory")
     add(
         "--allow-unchecked-stream",
@@ -224,9 +237,12 @@ def _run(argv: Sequence[str] | None) -> int:
             f"--calibration {EXAMPLE} may mean the example inputs, or the file or folder of that name; "
             f"write ./{EXAMPLE} for the latter, or rename it"
         )
-    if options.output is not None and len(models) > 1:
-        raise UsageError(f"--output takes one MODEL, not {len(models)}")
-    check_outputs([*models, *options.files_read], options.output, [path for path, _ in outputs])
+    if options.writes_files and len(models) > 1:
+        option = "--header" if options.output is None else "--output"
+        raise UsageError(f"{option} takes one MODEL, not {len(models)}")
+    check_outputs(
+        [*models, *options.files_read], options.output, [*options.headers, *(path for path, _ in outputs)]
+    )
     if "reproducers" in given:
         check_writable(given["reproducers"], folder=True)
 

@@ -37,6 +37,8 @@ class Quantization:
             or not 0 < self.scale < math.inf
         ):
             raise ValueError(f"a scale must be a finite number above zero, not {self.scale!r}")
+        if any(type(each) is not int for each in (self.zero_point, self.minimum, self.maximum)):
+            raise ValueError("a zero point, a minimum and a maximum must be integers")
 
     def quantize(self, real: Any) -> Any:
         """The integers for a float tensor, as ExecuTorch's kernel rounds them."""
@@ -51,11 +53,17 @@ class Quantization:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output tensor. Its ``dtype`` and ``quantization`` are the same in every bucket."""
+    """An input or output tensor. Its ``dtype`` and ``quantization`` are the same in every bucket.
+
+    ``position`` is its place among a method's inputs or outputs. ``dim_order`` has its axes as they lie in
+    memory, from the outermost; it is None if the buckets differ in that. Earlier releases wrote neither.
+    """
 
     name: str
     dtype: str
     quantization: Quantization | None
+    position: int | None = None
+    dim_order: tuple[int, ...] | None = None
 
     @property
     def integers(self) -> Quantization | None:
@@ -77,22 +85,34 @@ class Cost:
 
 @dataclass(frozen=True)
 class Bucket:
-    """One static method, and the shapes of its tensors by name."""
+    """One static method, and the shapes and dim orders of its tensors by name.
+
+    ``planned_buffers`` has the size of each of ExecuTorch's planned buffers. ``optimise`` is vela's strategy,
+    if one was chosen.
+    """
 
     method: str
     inputs: Shapes
     outputs: Shapes
     cost: Cost
+    input_dim_orders: Shapes = field(default_factory=dict)
+    output_dim_orders: Shapes = field(default_factory=dict)
+    planned_buffers: tuple[int, ...] = ()
+    optimise: str | None = None
 
 
 @dataclass(frozen=True)
 class Buffer:
-    """A buffer that the methods update. The file holds its initial value."""
+    """A buffer that the methods update. The file holds its initial value.
+
+    It has a ``quantization`` if it is kept in integers that stand for the model's floats.
+    """
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     shared: bool
+    quantization: Quantization | None = None
 
 
 @dataclass(frozen=True)
@@ -156,15 +176,31 @@ def _shape_of(value: Any) -> tuple[int, ...]:
     return tuple(map(int, shape))
 
 
+def _dim_order_of(value: Any) -> tuple[int, ...]:
+    if sorted(order := _shape_of(value)) != list(range(len(order))):
+        raise ValueError(f"a dim order must hold each axis once, unlike {value}")
+    return order
+
+
 def _read_port(entry: dict[str, Any]) -> Port:
-    return _read_record(Port, {**entry, "quantization": _read_record(Quantization, entry["quantization"])})
+    order = None if entry.get("dim_order") is None else _dim_order_of(entry["dim_order"])
+    quantization = _read_record(Quantization, entry["quantization"])
+    return _read_record(Port, {**entry, "quantization": quantization, "dim_order": order})
+
+
+def _read_buffer(entry: dict[str, Any]) -> Buffer:
+    quantization = _read_record(Quantization, entry.get("quantization"))
+    return _read_record(Buffer, {**entry, "shape": _shape_of(entry["shape"]), "quantization": quantization})
 
 
 def _read_bucket(entry: dict[str, Any], ports: tuple[Port, ...]) -> Bucket:
     inputs = {port.name: _shape_of(entry["inputs"][port.name]) for port in ports}
     outputs = {name: _shape_of(shape) for name, shape in entry["outputs"].items()}
     cost = _read_record(Cost, entry["cost"])
-    return _read_record(Bucket, {**entry, "inputs": inputs, "outputs": outputs, "cost": cost})
+    read = {"inputs": inputs, "outputs": outputs, "cost": cost}
+    for key in ("input_dim_orders", "output_dim_orders"):
+        read[key] = {name: _dim_order_of(order) for name, order in entry.get(key, {}).items()}
+    return _read_record(Bucket, {**entry, **read, "planned_buffers": tuple(entry.get("planned_buffers", ()))})
 
 
 def _read_record(kind: Any, entry: dict[str, Any] | None) -> Any:
@@ -180,6 +216,9 @@ class Manifest:
 
     ``calibration`` says what the program was calibrated on: "data", or only the model's "example". It is None
     for a program that arm_passes did not quantize, and in manifests of earlier releases.
+
+    ``kernels`` names the CPU kernels that the runtime must have; it is None in manifests of earlier releases.
+    ``feedback`` has the output that the caller copies into each input for the next call.
     """
 
     target: str
@@ -194,6 +233,8 @@ class Manifest:
     requires: tuple[str, ...] = ()
     padding: Padding | None = None
     calibration: str | None = None
+    kernels: tuple[str, ...] | None = None
+    feedback: dict[str, str] = field(default_factory=dict)
 
     @property
     def shares_state(self) -> bool:
@@ -239,16 +280,18 @@ class Manifest:
                 raise ManifestError(f"{source} has version {entry['version']}; this release reads {VERSION}")
             inputs, outputs = (tuple(map(_read_port, entry[side])) for side in ("inputs", "outputs"))
             buckets = tuple(_read_bucket(each, inputs) for each in entry["buckets"])
-            state = (
-                _read_record(Buffer, {**each, "shape": _shape_of(each["shape"])})
-                for each in entry.get("state", ())
-            )
-            read = {"inputs": inputs, "outputs": outputs, "buckets": buckets, "state": tuple(state)}
+            state = tuple(map(_read_buffer, entry.get("state", ())))
+            read: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "buckets": buckets, "state": state}
+            if entry.get("kernels") is not None:
+                read["kernels"] = tuple(entry["kernels"])
+            for name, output in entry.get("feedback", {}).items():
+                if name not in buckets[0].inputs or output not in buckets[0].outputs:
+                    raise ValueError(f"the feedback {name}={output} names no input and output")
             requires, padding = tuple(entry.get("requires", ())), _read_padding(entry.get("padding"))
             return _read_record(cls, {**entry, **read, "requires": requires, "padding": padding})
         except ManifestError:
             raise
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ManifestError(f"{source} is damaged: {type(error).__name__}: {error}") from error
 
     @classmethod

@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch.export import ExportedProgram
 
+from arm_passes.buckets.firmware.state import store_as_integers
+from arm_passes.buckets.manifest import Buffer
 from arm_passes.buckets.ports import with_integer_ports
 from arm_passes.buckets.specialize import NotSpecializable, specialized
 from arm_passes.lowering.faults import raised_by_us, warn_of_bug
@@ -30,6 +32,7 @@ class Packing:
     share_weights: bool = False
     integer_io: bool = False
     share_state: bool = False
+    max_scratch: int | None = None
 
 
 class BucketLowering:
@@ -37,16 +40,19 @@ class BucketLowering:
 
     Decomposing takes most of the time, so a dynamic ``model`` is decomposed once and then given each bucket's
     sizes. If that fails, or leaves operators on the CPU, the bucket is exported on its own.
+    The buffers in ``state`` are kept in integers.
     """
 
-    def __init__(self, model: Model, target: Target, packing: Packing, count: int) -> None:
+    def __init__(
+        self, model: Model, target: Target, packing: Packing, count: int, state: Sequence[Buffer] = ()
+    ) -> None:
         if hardware.writes_data_files(target.compile_spec):
             raise UsageError("buckets make one .pte and share weights in it; drop external_block_placements")
         if packing.share_weights and target.family == "EthosU" and hardware.CAN_SHARE_WEIGHTS and count > 1:
             target = dataclasses.replace(target, shares_weights=True)
         self._model, self._target, self._packing = model, target, packing
         self._is_worthwhile = count > 1 and bool(model.space.ranges)
-        self._unavoidable = 0
+        self._unavoidable, self._state = 0, state
 
     def _with_ports(self, program: ExportedProgram) -> ExportedProgram:
         return with_integer_ports(program) if self._packing.integer_io else program
@@ -67,18 +73,33 @@ class BucketLowering:
         return None
 
     def method(self, name: str, shapes: Shapes) -> Method:
+        """If the bucket needs too much scratch memory, vela tries again with ``--optimise Size``."""
+        method, limit = self._lowered(name, shapes, self._target), self._packing.max_scratch
+        if limit and _scratch(method) > limit and not any(map(hardware.strategy_of, method.delegates)):
+            spec = hardware.with_vela_flag(self._target.compile_spec, "--optimise=Size")
+            smaller = self._lowered(name, shapes, dataclasses.replace(self._target, compile_spec=spec))
+            method = smaller if _scratch(smaller) <= _scratch(method) else method
+        for each in self._state:
+            if each.quantization:
+                store_as_integers(method.lowered, each.name, each.quantization)
+        return method
+
+    def _lowered(self, name: str, shapes: Shapes, target: Target) -> Method:
         quick = None
         if self._is_worthwhile and self._decomposed is not None:
             with _unless_it_fails():
-                quick = lower(
-                    self._with_ports(specialized(self._decomposed, shapes)), self._target, name, shapes
-                )
+                quick = lower(self._with_ports(specialized(self._decomposed, shapes)), target, name, shapes)
         if quick and len(quick.cpu_operators) <= self._unavoidable:
             return dataclasses.replace(quick, export=functools.partial(self._export, shapes))
-        method = lower(self._export(shapes), self._target, name, shapes)
+        method = lower(self._export(shapes), target, name, shapes)
         self._unavoidable = len(method.cpu_operators)
         self._is_worthwhile &= quick is None or len(quick.cpu_operators) <= self._unavoidable
         return method
+
+
+def _scratch(method: Method) -> int:
+    """What vela needs; 0 for other targets."""
+    return max((each.scratch_bytes or 0 for each in method.delegates.values()), default=0)
 
 
 @contextlib.contextmanager

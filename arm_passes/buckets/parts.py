@@ -1,6 +1,6 @@
 """The exported models behind the methods: one for all of them, or one for each bucket."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,10 +53,14 @@ def export_parts(source: Source, specs: Sequence[ShapeSpec] | None) -> tuple[Mod
 
 
 def convert_parts(
-    parts: Sequence[Part], prepared: Sequence[fx.GraphModule], calibration: Iterable[Sequence[Any]]
+    parts: Sequence[Part],
+    prepared: Sequence[fx.GraphModule],
+    calibration: Iterable[Sequence[Any]],
+    feedback: Mapping[str, int],
 ) -> list[Part]:
     """Calibrates once for all. A static part gets each sample cropped or repeated to its size."""
-    with calibrated_as_one(prepared):
+    positions = {parts[0].original.space.names.index(name): index for name, index in feedback.items()}
+    with calibrated_as_one(prepared, positions):
         samples = calibration if len(parts) == 1 else list(calibration)
         for part, graph in zip(parts, prepared, strict=True):
             model = part.original

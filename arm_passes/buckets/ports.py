@@ -40,7 +40,7 @@ def _readers(node: fx.Node) -> list[fx.Node]:
     return [each for each in node.users if not is_size_node(each)] if is_input else [node]
 
 
-def _quantization(node: fx.Node) -> Quantization | None:
+def quantization_of(node: fx.Node) -> Quantization | None:
     """The quantization of an input or output; None if it has none, or several different ones."""
     found = filter(is_quantize if node.op == "placeholder" else is_dequantize, _readers(node))
     parameters: set[Any] = {each.args[1:6] for each in found if "per_tensor.default" in operator_name(each)}
@@ -52,7 +52,7 @@ def _quantization(node: fx.Node) -> Quantization | None:
 
 def _integers(name: str, node: fx.Node) -> Quantization | None:
     """The quantization for ``--integer-io``. None for an integer tensor; raises for a float one with none."""
-    quantization = _quantization(node)
+    quantization = quantization_of(node)
     is_whole = quantization and (node.op != "placeholder" or all(map(is_quantize, _readers(node))))
     if not is_whole and node.meta["val"].is_floating_point() and _readers(node):
         raise UsageError(f"{name} is not quantized in one way at the model's edge, so it cannot be integers")
@@ -63,7 +63,7 @@ def ports(nodes: dict[str, fx.Node], integer_io: bool) -> tuple[Port, ...]:
     """Describes ``nodes``, the inputs or outputs of a program whose interface is still float."""
     found = []
     for name, node in nodes.items():
-        quantization = _integers(name, node) if integer_io else _quantization(node)
+        quantization = _integers(name, node) if integer_io else quantization_of(node)
         dtype = quantization.dtype if quantization and integer_io else dtype_name(node.meta["val"].dtype)
         found.append(Port(name, dtype, quantization))
     return tuple(found)

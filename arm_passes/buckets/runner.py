@@ -120,7 +120,9 @@ class Runner:
                     )
                 tensor = tensor.float()
             tensor = padded(tensor, bucket.inputs[name], padding.values.get(name, 0))
-            operands.append(integers.quantize(tensor) if integers else tensor)
+            tensor = integers.quantize(tensor) if integers else tensor
+            order = bucket.input_dim_orders.get(name, tensor.dim_order())
+            operands.append(torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor))
             if operands[-1].dtype != getattr(torch, ports[name].dtype):
                 raise TypeError(f"{name} is {tensor.dtype}, but the program takes {ports[name].dtype}")
         outputs = list(self._execute(bucket.method, operands))

@@ -14,7 +14,8 @@ from arm_passes.upstream import hardware
 
 REQUIREMENTS = (
     "to be of ExecuTorch 1.5 or later",
-    "a data loader that maps or borrows the file's memory, such as BufferDataLoader, not FileDataLoader",
+    "a data loader that borrows the program's memory, such as BufferDataLoader; with MmapDataLoader or "
+    "FileDataLoader the shared weights are freed before they are used",
 )
 _WORTHWHILE_BYTES = 512  # Sharing a block costs about 256 bytes for its key and alignment.
 

@@ -13,19 +13,31 @@ _LIBRARY = re.compile(
 )
 
 
+def _module_of(node: fx.Node) -> str | None:
+    """The innermost module around ``node``, as in ``module features.3 (AvgPool2d)``."""
+    path, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
+    name = getattr(kind, "__name__", str(kind)).rpartition(".")[2]
+    return f"module {path} ({name})" if path else None
+
+
 def _own_source(node: fx.Node) -> str | None:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    # A model made of torch's layers alone has no line of its own; the layer's is the nearest.
     own = [frame for frame in frames if not _LIBRARY.search(frame[0])]
     layers = [frame for frame in frames if re.search(r"torch[/\\]nn[/\\]", frame[0])]
     if not (own or layers):
         return None
+    # The user wrote no line that calls a layer of an nn.Sequential, so its path is what identifies it.
+    is_listed = any(file.endswith("container.py") for file, _, _ in layers)
+    module = _module_of(node) if is_listed or not own else None
+    if module and not own:
+        return module
     file, line, code = (own or layers)[-1]
     if not own:
         file = file[file.rindex("torch") :]
     with contextlib.suppress(ValueError):
         file = str(Path(file).relative_to(Path.cwd()))
-    return f"{file}:{line}  {code.strip()}".rstrip()
+    place = f"{file}:{line}  {code.strip()}".rstrip()
+    return f"{place}  # {module}" if module else place
 
 
 def source_line(node: fx.Node) -> str | None:

@@ -63,6 +63,7 @@ class Model:
     """An exported ``program``, its flat ``example`` inputs, and the ``space`` of sizes that it declares.
 
     Calling it runs the reference: the eager ``module`` if there is one, and the program if not.
+    ``feedback`` has the inputs that the caller fills from the call before, each with the index of its output.
     """
 
     def __init__(self, program: ExportedProgram, module: torch.nn.Module | None = None) -> None:
@@ -70,6 +71,7 @@ class Model:
         self.example = cloned(example_inputs(program))
         self.space = SizeSpace(program, self.example)
         self._module = program.module(check_guards=False) if module is None else module
+        self.feedback: dict[str, int] = {}
         self._lock = threading.Lock()
 
     def arguments(self, inputs: Sequence[Any]) -> tuple[tuple, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class Sample:
 
     ``style`` says how the values differ from typical ones. ``forced`` replaces the predicate of each
     ``cond``, by its depth. ``then`` has the calls that follow on the same instance, if they are chosen.
+    ``feedback`` pairs the position of an input with that of the output which the call before passes to it.
     """
 
     inputs: list[Any]
@@ -31,6 +32,15 @@ class Sample:
     style: str = ""
     forced: tuple[bool, ...] = ()
     then: tuple["Sample", ...] = ()
+    feedback: tuple[tuple[int, int], ...] = ()
+
+    def after(self, outputs: Sequence[Any]) -> "Sample":
+        """This sample as it follows a call that gave ``outputs``. State of another size starts anew."""
+        inputs = list(self.inputs)
+        for position, index in self.feedback if outputs else ():
+            if outputs[index].shape == inputs[position].shape:
+                inputs[position] = laid_out_as(inputs[position], outputs[index])
+        return replace(self, inputs=inputs)
 
     @property
     def volume(self) -> int:
@@ -109,6 +119,8 @@ def _by_input(model: Model, stored: Any) -> dict[str, Any]:
     names = [each for each in model.space.names if each not in values]
     if len(unnamed) != len(names):
         names = [each for each in names if each in model.space.dimensions]
+    if len(unnamed) != len(names):
+        names = [each for each in names if each not in model.feedback]
     if (unnamed or not values) and len(unnamed) != len(names):
         raise UsageError(
             f"a sample must hold just the program's inputs ({', '.join(model.space.dimensions)}), "
@@ -119,7 +131,10 @@ def _by_input(model: Model, stored: Any) -> dict[str, Any]:
 
 def to_sample(model: Model, stored: Any, why: str) -> Sample:
     """``stored`` is a tensor, a tuple of inputs, or a dict by input name; nested as the model takes them."""
-    space, values = model.space, _by_input(model, stored)
+    space = model.space
+    values = {name: model.example[space.names.index(name)] for name in model.feedback} | _by_input(
+        model, stored
+    )
     if missing := [name for name in space.dimensions if name not in values]:
         raise UsageError(f"a sample lacks {', '.join(missing)}")
     inputs = {
@@ -138,10 +153,10 @@ def check_calibration_data(model: Model, samples: Sequence[Sample]) -> None:
         raise UsageError("the calibration data holds no sample")
     for name, *values in zip(model.space.names, *(each.inputs for each in samples), strict=True):
         is_float = torch.is_tensor(values[0]) and values[0].is_floating_point() and values[0].numel() > 0
-        if is_float and not any(each.any() for each in values):
+        if is_float and name not in model.feedback and not any(each.any() for each in values):
             raise UsageError(
                 f"{name} is zero in all of the calibration data, so no range can be found for it; "
-                "include the values that it takes in use"
+                "include the values that it takes in use, or name it with --feedback if it is state"
             )
 
 

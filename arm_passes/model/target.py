@@ -1,18 +1,47 @@
 """What a model is lowered for, and the quantizer and partitioner that go with it."""
 
+import configparser
+import functools
 import re
 from dataclasses import dataclass
 from importlib import util
+from pathlib import Path
 from typing import Any
 
 from arm_passes.lowering.drop_in import corrected_class
 from arm_passes.model.accuracy.quantizer import sixteen_bit_quantizer
 from arm_passes.model.errors import UsageError
+from arm_passes.model.files import PathLike, check_file
 from arm_passes.upstream import hardware, tools
 
 _MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
 ETHOS_U = tuple(f"ethos-{family}-{macs}" for family, sizes in _MACS.items() for macs in sizes)
 _COMPILERS = {"EthosU": ("ethosu", "ethos-u"), "Vgf": ("model_converter", "vgf")}
+
+
+def _config_path(path: Path) -> str:
+    """The absolute path, since vela looks for a relative one among its own files."""
+    check_file(path)
+    if path.suffix != ".ini":
+        raise UsageError(f"vela reads a configuration only from a file that ends in .ini, unlike {path}")
+    if " " in str(path.absolute()):
+        raise UsageError(f"ExecuTorch splits vela's options at spaces, so it cannot read {path.absolute()}")
+    return str(path.absolute())
+
+
+def _only_choices(compile_spec: Any, path: PathLike) -> dict[str, str]:
+    """The memory mode and the system config of a board's own file, where it has just one."""
+    found = {}
+    for kind in ("memory_mode", "system_config"):
+        try:
+            choices = hardware.vela_choices(compile_spec, kind) or []
+        except (configparser.Error, UnicodeDecodeError) as error:
+            raise UsageError(f"{path} is not a vela configuration: {str(error).splitlines()[0]}") from error
+        if not choices:
+            raise UsageError(f"{path} has no section [{kind.title()}.NAME]")
+        if len(choices) == 1:
+            found[kind] = choices[0]
+    return found
 
 
 @dataclass(frozen=True)
@@ -51,15 +80,27 @@ class Target:
         return target
 
     @classmethod
-    def named(cls, text: str, stock: bool = False, **board: str | None) -> "Target":
+    def named(
+        cls,
+        text: str,
+        stock: bool = False,
+        vela_config: PathLike | None = None,
+        optimise: str | None = None,
+        **board: str | None,
+    ) -> "Target":
         """The target that ``text`` names. It and the ``board``'s settings may be in any letter case."""
         name, given = (
             text.strip().lower(),
             {kind: each.strip() for kind, each in board.items() if each is not None},
         )
         if name in ETHOS_U:
-            make = tools.stock_class("EthosU", "CompileSpec")
-            default = cls.of(make(name)).compile_spec
+            make: Any = tools.stock_class("EthosU", "CompileSpec")
+            cls.of(make(name))
+            make = functools.partial(make, extra_flags=[f"--optimise={optimise}"] if optimise else [])
+            if vela_config is not None:
+                make = functools.partial(make, config_ini=_config_path(Path(vela_config)))
+                given = _only_choices(make(name), vela_config) | given
+            default = make(name)
             spelled = {
                 each.lower(): each for kind in given for each in hardware.vela_choices(default, kind) or ()
             }
@@ -67,8 +108,9 @@ class Target:
                 make(name, **{k: spelled.get(v.lower().replace("-", "_"), v) for k, v in given.items()}),
                 stock,
             )
-        if given and not name.startswith("ethos"):
-            raise UsageError(f"--memory-mode and --system-config are for Ethos-U targets, not {text}")
+        if (given or vela_config is not None or optimise) and not name.startswith("ethos"):
+            options = "--memory-mode, --system-config, --vela-config and --optimise"
+            raise UsageError(f"{options} are for Ethos-U targets, not {text}")
         if name == "vgf":
             return cls.of(tools.stock_class("Vgf", "CompileSpec")(), stock)
         if name.startswith("ethos"):

@@ -17,7 +17,7 @@ from arm_passes.passes.corrected import (
 from arm_passes.passes.cpu import pad as cpu_pad
 from arm_passes.passes.cpu import size_powers
 from arm_passes.passes.ethos_u import channel_groups, unread_inputs
-from arm_passes.passes.integers import in_float, int64, promotion
+from arm_passes.passes.integers import in_float, int64, narrow_inputs, promotion
 from arm_passes.passes.layout import channels_last, optimize
 from arm_passes.passes.masks import attention, mask_fills
 from arm_passes.passes.numerics import (
@@ -47,7 +47,7 @@ from arm_passes.passes.operators import (
     transposed_conv,
     variance,
 )
-from arm_passes.passes.pools import avg_pool, ceil_pool, max_pool, window_pools
+from arm_passes.passes.pools import avg_pool, ceil_pool, max_pool, single_window, window_pools
 from arm_passes.passes.prepare import (
     aliases,
     composites,
@@ -138,6 +138,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(promotion.CompareIntegersPass),
         Row(promotion.PromoteOperandsPass),
         Row(promotion.CastBeforeSumPass),
+        Row(narrow_inputs.ConvertInputsFirstPass),  # Once each conversion is a cast of its own.
         # It follows a mask only through the operators that are left by now.
         Row(mask_fills.SeparateMaskFillsPass),
         # After the masks have given up their huge values, which no table may hold.
@@ -190,6 +191,8 @@ TABLE: dict[Stage, list[Row]] = {
         Row(unread_inputs.DetachFillsPass, when=When.COMPILED),
         Row(slice_bounds.SpellOutSliceBoundsPass),
         Row(tables.StoreExactlyPass, when=When.DELEGABLE),  # Narrowing needs the range of each constant.
+        Row(narrow_inputs.RescaleInputsPass, when=When.COMPILED),
+        Row(single_window.DropUnusedStridesPass, when=When.ETHOS_U),
         Row(int64.NarrowInt64Pass, when=When.INT64_ON_CPU),
     ],
     # A table can be large, so it is the last resort for a result whose size varies.

@@ -1,7 +1,7 @@
 """Workarounds for exir's partitioning protocol."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -105,3 +105,12 @@ def to_edge_for(partitioner: Any, program: ExportedProgram, config: Any) -> Expo
 
 def set_static(program: ExportedProgram) -> None:
     program._range_constraints, program._example_inputs = {}, None
+
+
+def replace_buffer(
+    program: ExportedProgram, name: str, convert: Callable[[torch.Tensor], torch.Tensor]
+) -> None:
+    """Converts a buffer's initial value, in tables of the program's own."""
+    program._state_dict, program._constants = dict(program.state_dict), dict(program.constants)
+    table: Any = program._state_dict if name in program._state_dict else program._constants
+    table[name] = convert(table[name].detach())

@@ -6,6 +6,7 @@ import copy
 import csv
 import functools
 import hashlib
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -59,6 +60,20 @@ def vela_flag(compile_spec: Any, name: str) -> str | None:
     """The value that ``compile_spec`` gives vela for an option such as ``memory_mode``."""
     flags = dict(each.partition("=")[::2] for each in compile_spec.compiler_flags)
     return flags.get("--" + name.replace("_", "-"))
+
+
+def strategy_of(delegate: Any) -> str | None:
+    """The value of vela's ``--optimise`` that a lowered delegate was compiled with, if it was given one."""
+    specs = (bytes(each.value).decode() for each in delegate.compile_specs if each.key == "compile_flags")
+    found = re.findall(r"--optimise[= ](\w+)", " ".join(specs))
+    return found[-1] if found else None
+
+
+def with_vela_flag(compile_spec: Any, flag: str) -> Any:
+    """A copy that gives vela one more option."""
+    compile_spec = copy.copy(compile_spec)
+    compile_spec.compiler_flags = [*compile_spec.compiler_flags, flag]
+    return compile_spec
 
 
 def vela_choices(compile_spec: Any, kind: str) -> list[str] | None:

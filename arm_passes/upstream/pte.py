@@ -13,6 +13,12 @@ from arm_passes.upstream.tools import register_quantized_operators
 
 _deserialize = imported("exir._serialize._program", "deserialize_pte_binary")
 _torch_dtype = imported("exir.tensor", "get_scalar_type")
+_scalar_type = imported("exir.tensor", "scalar_type_enum")
+
+
+def scalar_type_of(dtype: torch.dtype) -> int:
+    """The value of the runtime's ``ScalarType``."""
+    return int(_scalar_type(dtype))
 
 
 def serialize(methods: dict[str, ExportedProgram], share_state: bool = False) -> Any:

@@ -16,7 +16,7 @@ from arm_passes.buckets.manifest import manifest_path
 from arm_passes.buckets.outputs import check_outputs, write_program
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.exported import Recipe, Source, evaluating
-from arm_passes.model.files import PathLike, check_file
+from arm_passes.model.files import PathLike, check_file, write_atomically
 from arm_passes.model.shapes import format_shapes
 from arm_passes.model.target import Target
 from arm_passes.running.pool import find_infer_shapes
@@ -77,7 +77,7 @@ def verify(
     if not isinstance(model, torch.nn.Module) and (args or kwargs or dynamic_shapes):
         raise UsageError("args, kwargs and dynamic_shapes go with a module; a program or a file has its own")
     own_file = [model] if isinstance(model, (str, os.PathLike)) else []
-    check_outputs([*own_file, *settings.files_read], settings.output, [])
+    check_outputs([*own_file, *settings.files_read], settings.output, settings.headers)
     find_infer_shapes()
     with contextlib.ExitStack() as stack:
         stack.enter_context(quiet(settings.verbose))
@@ -97,9 +97,7 @@ def verify(
                 path, is_named = path / PROGRAM, kept.compile_spec is None
             check_file(path)
             if is_named:  # Refuse a bad target now, since loading a model file can be slow.
-                Target.named(
-                    settings.target, memory_mode=settings.memory_mode, system_config=settings.system_config
-                )
+                Target.named(settings.target, **settings.vela_settings)
             source = stack.enter_context(open_source(path))
         for recipe in (kept, Recipe(quantizer, quantization_config, compile_spec, converted)):
             own = recipe if recipe.quantizes else source.recipe
@@ -121,7 +119,7 @@ def verify(
         asked = dataclasses.replace(
             settings, min_sqnr=options.get("min_sqnr"), activations=options.get("activations", 8)
         )
-        check_quantizing(source, target, asked, needs_data=settings.output is not None and samples is None)
+        check_quantizing(source, target, asked, needs_data=settings.writes_files and samples is None)
 
         report = Report(name, target.name, settings.stock)
         if stack.enter_context(evaluating(source.model)):
@@ -130,8 +128,8 @@ def verify(
         pipeline.run()
         if report.faults and settings.reproducers is not None and pipeline.evidence:
             _save_reproducer(report, pipeline)
-        if settings.output is not None:
-            _write(report, pipeline.files, settings.output)
+        if settings.writes_files:
+            _write(report, pipeline.files, settings)
         return report
 
 
@@ -157,14 +155,21 @@ def _save_reproducer(report: Report, pipeline: Pipeline) -> None:
         report.notes.append(f"No reproducer was saved: {summarize(error)}")
 
 
-def _write(report: Report, files: dict[Path, bytes], path: PathLike) -> None:
+def _write(report: Report, files: dict[Path, bytes], options: Options) -> None:
+    path = options.output
     if not files:
-        report.notes.append(f"{path} was not written.")
+        report.notes.append(f"{path or options.header} was not written.")
         return
     try:
-        write_program(path, files)
+        if path is None:
+            write_atomically(files)
+        else:
+            write_program(path, files)
     except OSError as error:
         raise UsageError(f"cannot write {error.filename}: {error.strerror}") from error
+    if path is None:
+        report.notes.append(f"Wrote {options.header}.")
+        return
     report.output = str(path)
     if others := [str(each) for each in files if each not in (Path(path), manifest_path(path))]:
         report.notes.append(f"Also wrote {', '.join(others)}.")

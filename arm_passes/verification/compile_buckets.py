@@ -58,8 +58,10 @@ def compile_buckets(
         raise UsageError(
             f"the program must come from torch.export.export, or be a module with args, not be a {kind}"
         )
-    if options.keys() & {"target", "output", "pte", "reproducers"}:
-        raise UsageError("target, output, pte and reproducers are for verify; call save() on the result")
+    if options.keys() & {"target", "output", "header", "pte", "reproducers"}:
+        raise UsageError(
+            "target, output, header, pte and reproducers are for verify; call save() on the result"
+        )
     specs = [shapes] if isinstance(shapes, (str, Mapping)) else list(shapes)
     files, samples = split_calibration(calibration)
     unlimited: dict[str, Any] = {
@@ -70,6 +72,8 @@ def compile_buckets(
     settings = Options(
         buckets=specs or [{}], **unlimited | options
     )  # A static model's bucket needs no shape.
+    if any(settings.vela_settings.values()):
+        raise UsageError(f"set {', '.join(settings.vela_settings)} in the compile spec, not as options")
     source, target = Source(program, args, {}, dynamic_shapes, Recipe(quantizer)), Target.of(compile_spec)
     why = why_not_to_quantize(program, target.spec, settings.quantizes or quantizer is not None)
     if why and (quantizer is not None or samples is not None):

@@ -35,6 +35,9 @@ class IntegerRunner:
             if integers := port.integers:
                 index = int(port.name.removeprefix("output_"))
                 result.outputs[index] = integers.dequantize(result.outputs[index])
+        for result, buffer in ((result, buffer) for result in results for buffer in self.manifest.state):
+            if buffer.quantization and result.state and buffer.name in result.state:
+                result.state[buffer.name] = buffer.quantization.dequantize(result.state[buffer.name])
         return results
 
 

@@ -36,9 +36,13 @@ class Options:
     activations: int = 8
     buckets: Sequence[Any] = ()
     output: PathLike | None = None
+    header: PathLike | None = None
+    feedback: Sequence[str] | Mapping[str, str] = ()
     allow_cpu: bool | Sequence[str] = False
     memory_mode: str | None = None
     system_config: str | None = None
+    vela_config: PathLike | None = None
+    optimise: str | None = None
     max_scratch: int | None = None
     share_weights: bool = False
     share_state: bool = True
@@ -62,7 +66,9 @@ class Options:
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("buckets", "shapes", "input_files", "calibration_files"):
+        if isinstance(self.feedback, Mapping):
+            object.__setattr__(self, "feedback", [f"{key}={each}" for key, each in self.feedback.items()])
+        for name in ("buckets", "feedback", "shapes", "input_files", "calibration_files"):
             given = getattr(self, name)
             object.__setattr__(
                 self, name, (given,) if isinstance(given, (str, os.PathLike, Mapping)) else tuple(given)
@@ -81,6 +87,12 @@ class Options:
             raise UsageError(f"--activations must be 8 or 16, not {self.activations!r}")
         if self.activations == 16 and self.stock:
             raise UsageError("--stock does not go with --activations 16, which is a recipe of arm_passes")
+        if odd := [each for each in self.feedback if not isinstance(each, str) or "=" not in each]:
+            raise UsageError(f"--feedback takes INPUT=OUTPUT, as in h=output_2, not {odd[0]!r}")
+        if self.optimise is not None:
+            object.__setattr__(self, "optimise", str(self.optimise).capitalize())
+            if self.optimise not in ("Size", "Performance"):
+                raise UsageError(f"--optimise takes Size or Performance, not {self.optimise}")
         if not 0 < self.timeout <= LONGEST_TIMEOUT:
             raise UsageError(
                 f"--timeout must be above 0 and at most {LONGEST_TIMEOUT} seconds, not {self.timeout:g}"
@@ -111,7 +123,21 @@ class Options:
 
     @property
     def is_bucketed(self) -> bool:
-        return bool(self.buckets) or self.output is not None
+        return bool(self.buckets) or self.writes_files
+
+    @property
+    def writes_files(self) -> bool:
+        return self.output is not None or self.header is not None
+
+    @property
+    def headers(self) -> list[PathLike]:
+        return [] if self.header is None else [self.header]
+
+    @property
+    def vela_settings(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("memory_mode", "system_config", "vela_config", "optimise")
+        }
 
     @property
     def calibrates_on_example(self) -> bool:
@@ -125,4 +151,5 @@ class Options:
     def files_read(self) -> list[PathLike]:
         data = () if self.calibrates_on_example else self.calibration_files
         given = [] if self.pte is None or Path(self.pte).is_dir() else [self.pte, manifest_path(self.pte)]
-        return [*self.input_files, *data, *given]
+        config = [] if self.vela_config is None else [self.vela_config]
+        return [*self.input_files, *data, *given, *config]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from arm_passes.buckets.choice import read_buckets
+from arm_passes.buckets.firmware.feedback import read_feedback
 from arm_passes.buckets.manifest import Manifest
 from arm_passes.buckets.parts import Part, export_parts
 from arm_passes.buckets.program import BucketedProgram
@@ -74,7 +75,7 @@ class Pipeline:
                 if self.given:
                     return self._check_given_file(job, self.given, executor, vgf)
                 outline = lowering.outline_for(job)
-                methods = self._lower(job, faults)
+                methods = self._lower(job, outline, faults)
             finally:
                 self.log.record(*faults.outcomes(methods), *raw_sizes_in(job.model))
             if not all(method.delegates for method in methods):
@@ -94,7 +95,7 @@ class Pipeline:
                 )
             if report.ok and self._runs_as_checked(job, pte, bucketed, methods, calls, executor, vgf):
                 self.program = bucketed
-                if bucketed and options.output is not None:
+                if bucketed and options.writes_files:
                     with self.log.running("to-executorch"):
                         self.files = delivery.files_to_write(job, bucketed, executor)
 
@@ -172,6 +173,7 @@ class Pipeline:
                 )
         elif options.is_bucketed and not options.buckets:
             parts = [Part(model, model, read_buckets(model, [{}]))]
+        model.feedback = read_feedback(model, options.feedback)
         self.evidence = [Evidence(each, round_trip.save(each.original.program)) for each in parts]
         data = read_data(model, options, self.calibration, self.source.preprocess)
         job = Job(model, parts, self.source.recipe, self.target, options, data, [], self.source.metric)
@@ -212,9 +214,9 @@ class Pipeline:
                 log.record(round_trip.check_round_trip(part.converted, saved))
         return job
 
-    def _lower(self, job: Job, faults: PassFaults) -> list[Method]:
+    def _lower(self, job: Job, outline: Manifest | None, faults: PassFaults) -> list[Method]:
         methods = []
-        for part, shapes, lower in lowering.lowerings(job):
+        for part, shapes, lower in lowering.lowerings(job, outline):
             with self.log.running("lower", faults.explain), faults.watching(part.converted, shapes):
                 methods.append(lower())
         with self.log.running("lower"):

@@ -88,6 +88,7 @@ def test_an_export_for_each_size(tmp_path, quick_observers):
         **{
             "memory_mode": "dedicated_sram_384kb",
             "bundled": True,
+            "calibration": "example",
             "file_per_bucket": True,
             "integer_io": True,
         },
@@ -149,7 +150,7 @@ def test_state(runner, is_shared):
     ] * 2
     assert [each.allocation_info.memory_id for each in states] == [1 + is_shared] * 2
     assert result.manifest.state == (buckets.Buffer("state", "float32", (4,), is_shared),)
-    assert bool(result.manifest.requires) == is_shared
+    assert any("share_memory_arenas" in each for each in result.manifest.requires) == is_shared
     run, model, (first, second) = runner(result), Accumulator(), (torch.randn(n, 4) for n in (2, 16))
     torch.testing.assert_close(run(first), [model(first)])
     torch.testing.assert_close(run(second), [(model if is_shared else Accumulator())(second)])

@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from arm_passes.lowering.provenance import source_line
-from arm_passes.model.graphs import State, is_dequantize, is_quantize, operator_name, short_name
+from arm_passes.model.graphs import Result, is_dequantize, is_quantize, operator_name, short_name
 from arm_passes.model.samples import Sample
 from arm_passes.passes.base.nodes import is_float
 from arm_passes.running.compare import decibels, output_names
@@ -165,14 +165,15 @@ def _run(
 
     outputs, signals = [], []
     for calls in runs:
-        state: State = {}
+        result = Result([])
         for call in calls:
-            result = runner.call(call, state, hook if exact or any(decisions) else None)
+            result = runner.call(
+                call.after(result.outputs), result.state or {}, hook if exact or any(decisions) else None
+            )
             outputs.append(result.outputs)
             signals.append(
                 [seen.get(node, each) for node, each in zip(decisions, result.outputs, strict=True)]
             )
-            state = result.state or {}
     return outputs, signals
 
 

@@ -31,7 +31,7 @@ def target_for(recipe: Recipe, options: Options, is_named: bool) -> Target:
         name = options.target
         if (recipe.quantizes or options.activations == 16) and not is_named:
             name = f"{_INT8}+int16" if _has_16_bits(recipe) else _INT8
-        target = Target.named(name, options.stock, **board)
+        target = Target.named(name, options.stock, **options.vela_settings)
         lacks_extension = target.family == "TOSA" and target.spec.support_integer() and not target.has_16_bits
         return (
             Target.named(f"{target.name}+int16") if options.activations == 16 and lacks_extension else target
@@ -43,6 +43,8 @@ def target_for(recipe: Recipe, options: Options, is_named: bool) -> Target:
             named.spec != target.spec if named.family == "TOSA" else named.name != target.name
         ):
             raise UsageError(f"--target is {named.name}, but the model's compile spec is for {target.name}")
+    if options.vela_config is not None or options.optimise:
+        raise UsageError("the model brings its own compile spec; set config_ini and extra_flags there")
     for kind, chosen in board.items():
         if chosen is not None and chosen.lower() != target.board.get(kind, "").lower():
             raise UsageError(f"the model brings its own compile spec; set {kind} there")

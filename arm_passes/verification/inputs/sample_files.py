@@ -70,7 +70,7 @@ def _unstacked(model: Model, stored: Any) -> Any:
         return stored
     space = model.space
     names = inputs_named(model, (str(next(iter(stored))),)) if isinstance(stored, dict) else space.dimensions
-    name = next(iter(names))
+    name = min(names, key=lambda each: each in model.feedback)
     dimensions, count = space.dimensions.get(name, ()), len(arrays[0])
     if not dimensions or any(len(each) != count for each in arrays):
         return stored
@@ -130,7 +130,7 @@ def _read(path: Path) -> list[Any]:
 
 
 def _samples_in(model: Model, stored: Any) -> list[Any]:
-    several_inputs = len(model.space.dimensions) > 1
+    several_inputs = len(model.space.dimensions) - len(model.feedback) > 1
     if not several_inputs and isinstance(stored, dict) and list(stored) == [*map(str, range(len(stored)))]:
         return [sample for each in stored.values() for sample in _samples_in(model, each)]  # savez(*samples)
     stored = _unstacked(model, stored)

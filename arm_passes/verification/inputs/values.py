@@ -69,7 +69,9 @@ def make_sample(model: Model, sizes: Sizes, why: str, seed: int, *, given: bool 
     inputs: list[Any] = []
     for node, example in zip(user_placeholders(model.program), model.example, strict=True):
         name = node.name
-        if torch.is_tensor(example):
+        if name in model.feedback:  # State is not drawn: a stream starts from the example's.
+            inputs.append(laid_out_as(example, tiled(example, shapes[name])))
+        elif torch.is_tensor(example):
             inputs.append(laid_out_as(example, _resize(node, example, shapes[name], generator)))
         else:
             inputs.append(shapes[name][0] if name in shapes else example)

@@ -23,11 +23,14 @@ _FORMAT = "arm-passes-reproducer"
 _MANIFEST = "reproducer.json"
 _INPUTS = "inputs.pt"
 _PTE = "program.pte"
+_VELA_CONFIG = "vela.ini"
 _SETTINGS = (
     *("target", "stock", "quantize", "buckets", "allow_cpu", "atol", "rtol", "timeout", "max_elements"),
     *(
         "memory_mode",
         "system_config",
+        "optimise",
+        "feedback",
         "max_scratch",
         "share_weights",
         "share_state",
@@ -67,6 +70,8 @@ def save_reproducer(
     try:
         (folder / PROGRAM).write_bytes(program)
         torch.save([tuple(sample.inputs) for sample in samples], folder / _INPUTS)
+        if options.vela_config is not None:
+            shutil.copyfile(options.vela_config, folder / _VELA_CONFIG)
         if options.pte is not None:
             shutil.copyfile(options.pte, folder / _PTE)
             with contextlib.suppress(FileNotFoundError):
@@ -105,6 +110,8 @@ def read_reproducer(folder: Path, options: Options) -> tuple[Options, Path | Non
         settings = {name: value for name, value in manifest["options"].items() if name in _SETTINGS}
         Options(**settings)  # Refuses a value that no option takes.
         settings |= {"pte": folder / _PTE} if (folder / _PTE).exists() else {}
+        if (folder / _VELA_CONFIG).exists():
+            settings["vela_config"] = folder / _VELA_CONFIG
         passes_from = Path(manifest["passes_from"]) if manifest["passes_from"] else None
     except UsageError:
         raise

@@ -39,6 +39,9 @@ def check_request(job: Job) -> None:
 def files_to_write(job: Job, bucketed: BucketedProgram, executor: Executor) -> dict[Path, bytes]:
     """A bundle's expected outputs are the reference model's, for inputs that have just been verified."""
     options, manifest = job.options, bucketed.manifest
+    files = {Path(each): bucketed.header(Path(each).stem).encode() for each in options.headers}
+    if options.output is None:
+        return files
     programs = {(path := Path(str(options.output))): bucketed}
     for name in bucketed.methods if options.file_per_bucket else ():
         programs[bucket_path(path, name)] = one = bucketed.only(name)
@@ -52,7 +55,6 @@ def files_to_write(job: Job, bucketed: BucketedProgram, executor: Executor) -> d
         cases[name] = [
             (each.inputs, [*(result.written or {}).values(), *result.outputs]) for each, result in results
         ]
-    files: dict[Path, bytes] = {}
     for place, program in programs.items():
         files |= program.files(place)
         if options.bundled:

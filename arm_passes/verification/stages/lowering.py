@@ -12,6 +12,7 @@ from arm_passes.model.lower import Method, lower
 from arm_passes.model.shapes import Shapes
 from arm_passes.upstream import exir
 from arm_passes.upstream.pte import serialize
+from arm_passes.verification.checks import firmware
 from arm_passes.verification.checks.conformance import check_conformance
 from arm_passes.verification.checks.delegation import check_delegation
 from arm_passes.verification.checks.stored_file import check_stored_file
@@ -22,7 +23,8 @@ from arm_passes.verification.stages.job import Job
 
 def _packing(job: Job) -> Packing:
     options = job.options
-    return Packing(options.share_weights, options.integer_io, options.share_state and len(job.buckets) > 1)
+    shares_state = options.share_state and len(job.buckets) > 1
+    return Packing(options.share_weights, options.integer_io, shares_state, options.max_scratch)
 
 
 def outline_for(job: Job) -> Manifest | None:
@@ -35,13 +37,14 @@ def outline_for(job: Job) -> Manifest | None:
     return dataclasses.replace(outline, calibration="data" if job.data.calibration else EXAMPLE)
 
 
-def lowerings(job: Job) -> Iterator[tuple[Part, Shapes, Callable[[], Method]]]:
+def lowerings(job: Job, outline: Manifest | None) -> Iterator[tuple[Part, Shapes, Callable[[], Method]]]:
     """For each method: its part, its shapes if it is a bucket, and the function that lowers it."""
     for part in job.parts:
         if not part.buckets:
             yield part, {}, partial(lower, part.converted.program, job.target)
             continue
-        buckets = BucketLowering(part.converted, job.target, _packing(job), len(job.buckets))
+        state = outline.state if outline else ()
+        buckets = BucketLowering(part.converted, job.target, _packing(job), len(job.buckets), state)
         for name, shapes in part.buckets.items():
             yield part, shapes, partial(buckets.method, name, shapes)
 
@@ -63,18 +66,19 @@ def serialize_methods(
     if outline is None:
         pte = serialize({"forward": exir.copy_sharing_weights(methods[0].lowered)}).buffer
         return pte, None, Outcome("to-executorch", f"{len(pte):,} bytes", check_stored_file(pte, methods))
-    bucketed, limit = assemble(methods, outline, _packing(job)), job.options.max_scratch
+    bucketed = assemble(methods, outline, _packing(job))
     manifest, findings = bucketed.manifest, check_stored_file(bucketed.pte, methods)
-    for each in manifest.buckets:
-        if limit and each.cost.scratch_bytes > limit:
-            need = f"it needs {each.cost.scratch_bytes:,} bytes of scratch, and --max-scratch is {limit:,}"
-            findings.append(
-                Finding("to-executorch", f"{each.method} does not fit: {need}", shapes=each.inputs)
-            )
+    findings += firmware.check_scratch(manifest, job.options.max_scratch)
+    findings += firmware.slower_when_smaller(manifest)
+    notes = firmware.strategy_notes(manifest, job.target) + firmware.feedback_notes(job.model, manifest)
     summary = f"{manifest.pte_bytes:,} bytes"
     if manifest.saved_bytes:
         summary += f"; sharing weights saves {manifest.saved_bytes:,}"
     elif job.options.share_weights and len(methods) > 1:
         message = "no weights are shared: that takes an Ethos-U target, executorch 1.5, and equal encodings"
         findings.append(Finding("to-executorch", message, fatal=False))
-    return bucketed.pte, bucketed, Outcome("to-executorch", summary, findings, facts={"manifest": manifest})
+    return (
+        bucketed.pte,
+        bucketed,
+        Outcome("to-executorch", summary, findings, facts={"manifest": manifest}, notes=notes),
+    )

@@ -10,7 +10,7 @@ from torch import fx
 from arm_passes.buckets.parts import Part, convert_parts
 from arm_passes.model.errors import UsageError
 from arm_passes.model.quantize import prepare
-from arm_passes.model.samples import resized
+from arm_passes.model.samples import Sample, resized
 from arm_passes.model.words import count
 from arm_passes.running.eager import EagerRunner
 from arm_passes.verification.checks import round_trip
@@ -18,6 +18,7 @@ from arm_passes.verification.checks.prepared import check_initial_state, check_p
 from arm_passes.verification.checks.quantization import Quality, check_quantization
 from arm_passes.verification.inputs.plan import calibration_inputs, with_variants
 from arm_passes.verification.inputs.recipe import converted_model, quantizer_for
+from arm_passes.verification.inputs.streams import frames_of, rolled_forward
 from arm_passes.verification.inputs.variants import IN_RANGE, calls_of, cond_depth
 from arm_passes.verification.report.data import Outcome
 from arm_passes.verification.stages.job import Job
@@ -25,8 +26,21 @@ from arm_passes.verification.stages.job import Job
 _RECIPES = {8: "int8", 16: "16-bit activations"}
 
 
+def _calibration_data(job: Job) -> list[Sample]:
+    """With feedback, the samples are one stream. Those with a recorded state also count as they are."""
+    model, data = job.model, job.data.calibration
+    if not model.feedback:
+        return data
+    places = list(map(model.space.names.index, model.feedback))
+    recorded = [each for each in data if not all(each.inputs[at].equal(data[0].inputs[at]) for at in places)]
+    # The seed differs from that of the stream on which the SQNR is measured.
+    return recorded + rolled_forward(
+        EagerRunner(model), frames_of(model, data, job.samples, job.options.seed + 1)
+    )
+
+
 def _calibration(job: Job) -> list[list[Any]]:
-    return calibration_inputs(job.model, job.data.calibration, job.samples, job.buckets)
+    return calibration_inputs(job.model, _calibration_data(job), job.samples, job.buckets)
 
 
 def prepare_part(job: Job, part: Part) -> fx.GraphModule:
@@ -56,17 +70,24 @@ def convert(job: Job, prepared: Sequence[fx.GraphModule]) -> tuple[Job, str]:
     calibration = _calibration(job)
     kind = "your recipe" if job.recipe.quantizes else _RECIPES[job.options.activations]
     summary = f"{kind}, calibrated on {count(len(calibration), 'input')}"
-    return replace(job, parts=convert_parts(job.parts, prepared, calibration)), summary
+    return replace(job, parts=convert_parts(job.parts, prepared, calibration, job.model.feedback)), summary
 
 
 def _quality(job: Job, part: Part, least: float) -> Quality:
     model, samples = part.original, job.data.measured or [s for s in job.samples if job.model.runs(s.inputs)]
-    if len(job.parts) > 1:
+    if job.model.feedback:
+        samples = frames_of(job.model, job.data.measured, samples, job.options.seed)
+    if len(job.parts) > 1 or (job.model.feedback and model is not job.model):
         shapes = model.space.shapes({})
         samples = [
             replace(each, inputs=resized(model, each.inputs, shapes), shapes=shapes) for each in samples
         ]
-    runs = [calls_of(model, each, model.updates_state) for each in samples]
+    if (
+        job.model.feedback
+    ):  # Each side runs on its own state. The last call also shows which layers lose most.
+        runs = [stream := rolled_forward(EagerRunner(model), samples), stream[-1:]]
+    else:
+        runs = [calls_of(model, each, model.updates_state) for each in samples]
     is_users = job.recipe.converted is not None
     is_int8 = not job.recipe.quantizes and job.options.activations == 8 and not job.options.stock
     sides = EagerRunner(model), EagerRunner(part.converted)
@@ -82,6 +103,7 @@ def measure(job: Job, summary: str) -> Outcome:
     )
     if any(each is not None for each in worst.sqnr):
         summary += f"; SQNR {', '.join('-' if each is None else f'{each:.1f}' for each in worst.sqnr)} dB"
+        summary += " with the state fed back" if job.model.feedback else ""
     elif job.options.min_sqnr is not None:
         raise UsageError("--min-sqnr can check nothing: no output is computed from floats")
     findings = check_initial_state(job.parts[0].original, job.parts[0].converted)

@@ -22,6 +22,7 @@ from arm_passes.verification.checks.judge import Judge
 from arm_passes.verification.checks.numerics import Progress, check_numerics
 from arm_passes.verification.checks.trials import Trials
 from arm_passes.verification.inputs.plan import across_buckets, with_boundaries, with_sizes, with_variants
+from arm_passes.verification.inputs.streams import frames_of, rolled_forward
 from arm_passes.verification.inputs.variants import cond_depth
 from arm_passes.verification.integers import as_taken, in_float
 from arm_passes.verification.options import Options
@@ -102,6 +103,10 @@ def run_methods(
     for part in job.parts:
         trials = trials_of(part, in_float(reference, outline), options, executor.jobs)
         groups.append((trials, with_variants(part.original, job.samples_of(part), depth, options)))
+        if model.feedback:
+            frames = frames_of(model, [], job.samples_of(part), options.seed)
+            first, *rest = rolled_forward(EagerRunner(part.converted), frames)
+            groups[-1][1].append([replace(first, then=tuple(rest))])
     if options.share_state and len(methods) > 1 and model.updates_state:
         groups.append((across(job.parts, groups[0][0]), [[across_buckets(job.samples, job.buckets)]]))
 
