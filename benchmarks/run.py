@@ -18,7 +18,7 @@ from torch import nn
 
 import arm_passes
 from arm_passes.symbolic import materialize_symints
-from benchmarks import buckets, corpus
+from benchmarks import accuracy, buckets, corpus
 from tests import harness
 from tests.symbolic.graphs import Symbols
 
@@ -171,6 +171,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "corpus": corpus.report,
     "failures": failures,
     "memory": memory,
+    "activations": accuracy.cost_of_16_bits,
     "buckets": buckets.build_time,
     "sharing": buckets.shared_weights,
     "sharing-resnet": buckets.shared_resnet,

@@ -61,6 +61,17 @@ def _scaled_difference(node: Node, build: Builder) -> Node | None:
     return None if alpha == 1 else build(node.target, build(aten.mul.Tensor, x, alpha), other)
 
 
+def _differences(node: Node, build: Builder) -> Node | None:
+    """``diff``, with which a language model looks for the ends of packed sequences."""
+    x, order, axis, before, after = operands(node).values()
+    parts = [each for each in (before, x, after) if each is not None]
+    if order != 1 or dtype_of(node) == torch.bool or {*map(dtype_of, parts)} != {dtype_of(node)}:
+        return None
+    joined, length = build(aten.cat.default, parts, axis) if parts[1:] else x, shape_of(node)[axis]
+    later, earlier = (build.slice(joined, axis, start, start + length) for start in (1, 0))
+    return build(aten.sub.Tensor, later, earlier)
+
+
 def _reshaped(node: Node, build: Builder) -> Node:
     return build.view(first_input(node), shape_of(node))
 
@@ -77,6 +88,7 @@ _SPELLINGS: dict[str, Callable[[Node, Builder], Node | None]] = {
     **dict.fromkeys(("broadcast_to", "expand_as"), _expanded),
     **dict.fromkeys(("swapaxes", "swapdims"), lambda node, build: build(aten.transpose.int, *node.args)),
     **dict.fromkeys(("tril", "triu"), _triangle),
+    "diff": _differences,
     "mT": lambda node, build: build(aten.transpose.int, *node.args, -2, -1),
     "narrow": _narrow,
     "numpy_T": lambda node, build: build.permute(first_input(node), list(range(len(shape_of(node))))[::-1]),

@@ -14,6 +14,12 @@ def _aliases(x):
     return y.multiply(y[:1].expand_as(y)).reshape_as(x).type_as(x) + x.new_ones(8)
 
 
+def _packed(x):
+    positions = torch.arange(x.shape[1])[None]
+    is_start = torch.diff(positions, prepend=positions[:, :1] - 2) != 1
+    return torch.where(is_start[..., None], x, x.diff(append=x[..., :1]))
+
+
 ALIASES = _one("aliases", _aliases, SEQ, T)
 
 
@@ -23,6 +29,7 @@ def test_before_quantization(quick_observers):
 
 @cases(
     ALIASES,
+    _one("differences", _packed, SEQ, T),
     slow=[
         _one("narrowed", lambda x: x.narrow(1, 1, x.shape[1] - 2) * 2.0, SEQ, T),
         _one("lower_triangle", lambda x: (x @ x.mT).tril(-1), SEQ, T),
