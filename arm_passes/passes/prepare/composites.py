@@ -137,9 +137,13 @@ def _same_padding(node: Node, build: Builder) -> Node | None:
     x, weight, bias, stride, padding, dilation, groups = operands(node).values()
     kernel = shape_of(weight)[2:]
     totals = [(size - 1) * gap for size, gap in zip(kernel, dilation * len(kernel), strict=False)]
-    if padding != "same" or not any(total % 2 for total in totals):
+    if not isinstance(padding, str):
         return None
-    x = build(aten.constant_pad_nd.default, x, [side for total in totals[::-1] for side in (0, total % 2)], 0)
+    totals = totals if padding == "same" else [0] * len(kernel)
+    if any(total % 2 for total in totals):
+        x = build(
+            aten.constant_pad_nd.default, x, [side for total in totals[::-1] for side in (0, total % 2)], 0
+        )
     target = getattr(aten, operator_of(node)).default
     return build(target, x, weight, bias, stride, [total // 2 for total in totals], dilation, groups)
 

@@ -14,7 +14,7 @@ from arm_passes.model.sizes import Sizes
 from arm_passes.verification.proof.terms import Algebra, Term
 
 _FEW = 8  # values
-_MOST_QUERIES = 400
+_MOST_UNDECIDED = 5  # questions on which z3 gives up, before it is asked no more
 
 
 def _known_pieces(algebra: Algebra) -> Iterator[Term]:
@@ -52,10 +52,14 @@ def sizes_for_pieces(
             point = int(table[table[:, point].argmax()].argmax())
         (found if is_runnable(algebra.points[point]) else too_large).append(algebra.points[point])
         table = table[~table[:, point]]
-    solved: list[Sizes] = []
-    for formula in [*_other_values(algebra), *unseen][:_MOST_QUERIES]:
-        is_reached = any(z3.is_true(algebra.value_at(formula, each)) for each in solved)
-        if not is_reached and (sizes := algebra.small_solution(formula)):
+    solved, undecided = list[Sizes](), 0
+    for formula in [*_other_values(algebra), *unseen]:
+        if undecided == _MOST_UNDECIDED or any(
+            z3.is_true(algebra.value_at(formula, each)) for each in solved
+        ):
+            continue
+        if isinstance(sizes := algebra.small_solution(formula), dict):
             solved.append(sizes)
             (found if is_runnable(sizes) else too_large).append(sizes)
+        undecided += sizes is False
     return found, too_large

@@ -131,7 +131,7 @@ def prove(model: Model, method: Method, is_8k: bool, chosen: Sequence[Sizes], mo
         prover.attempt.obstacle = str(obstacle)
     if prover.attempt.broken and not space.admits(prover.attempt.broken):
         prover.attempt.broken, prover.attempt.obstacle = None, "export assumed more than z3 could be told"
-    if chosen:
+    if chosen and not prover.attempt.broken:
         fits = size_limit(model.program, space, most_elements)
         found = sizes_for_pieces(algebra, chosen, fits)
         prover.attempt.boundaries, prover.attempt.too_large = (

@@ -18,6 +18,7 @@ import z3
 from arm_passes.model.sizes import Sizes
 
 _EFFORT = 3_000_000  # z3's resource limit, about a second. Unlike a timeout, it is the same on any machine.
+# Some of z3's nonlinear procedures ignore that limit, so there is also a timeout of 30 times as long.
 
 
 class Unprovable(Exception):
@@ -80,24 +81,26 @@ class Algebra:
         pairs = ((each.formula, z3.IntVal(sizes[symbol])) for symbol, each in self.symbols.items())
         return z3.simplify(z3.substitute(formula, *pairs))
 
-    def small_solution(self, formula: Any) -> Sizes | None:
-        """Sizes at which ``formula`` holds, whose sum is at most about twice the least possible."""
-        if not isinstance(found := self._search(z3.Not(formula)), dict):
-            return None
-        total, bound = z3.Sum(*(each.formula for each in self.symbols.values())), 16
-        while bound < sum(found.values()):
-            if isinstance(smaller := self._search(z3.Not(z3.And(formula, total <= bound))), dict):
-                return smaller
-            bound *= 2
+    def small_solution(self, formula: Any) -> Sizes | bool:
+        """Small sizes at which ``formula`` holds; True if there are none, and False if z3 gives up."""
+        found = self._search(z3.Not(formula), _EFFORT // 10)
+        total = z3.Sum(*(each.formula for each in self.symbols.values()))
+        while isinstance(found, dict):
+            is_smaller = total <= sum(found.values()) // 2
+            if not isinstance(
+                smaller := self._search(z3.Not(z3.And(formula, is_smaller)), _EFFORT // 10), dict
+            ):
+                break
+            found = smaller
         return found
 
-    def _search(self, formula: Any) -> Sizes | bool:
+    def _search(self, formula: Any, effort: int = _EFFORT) -> Sizes | bool:
         """Sizes at which ``formula`` is false; True if there are none, and False if z3 gives up."""
         if formula.get_id() in self._proved or z3.is_true(z3.simplify(formula, som=True, arith_lhs=True)):
             return True
         solver = z3.Solver()
         # z3's own handler would keep Ctrl-C from working afterwards.
-        solver.set(rlimit=_EFFORT, ctrl_c=False)
+        solver.set(rlimit=effort, timeout=effort // 100, ctrl_c=False)
         solver.add(*self._given, z3.Not(formula))
         if (answer := solver.check()) == z3.sat:
             return {s: solver.model().eval(each.formula, True).as_long() for s, each in self.symbols.items()}

@@ -22,6 +22,12 @@ COMPOSITES = [
     _layers(
         "same_even_kernel", lambda: [nn.Conv2d(3, 4, (6, 2), padding="same"), nn.ReLU()], IMAGE, HW, shift=1.5
     ),
+    _layers(
+        "named_padding",
+        lambda: [nn.Conv1d(2, 4, 3, padding="same"), nn.Conv1d(4, 2, 1, padding="valid")],
+        SIGNAL,
+        FRAMES,
+    ),
     _layers("global_max_pool", lambda: [nn.Conv2d(3, 4, 3), nn.AdaptiveMaxPool2d(1)], IMAGE, HW),
     _layers("global_pool_1d", lambda: [nn.AdaptiveAvgPool1d(1)], (1, 3, "t"), T),
     _layers("average_pool_1d", lambda: [nn.Conv1d(2, 4, 3), nn.Mish(), nn.AvgPool1d(2)], SIGNAL, FRAMES),
