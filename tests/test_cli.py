@@ -74,7 +74,7 @@ def test_several_models_and_both_formats(program, capfd):
     assert "3 of 4 models verified" in output and "training mode" in output
 
     document = json.loads(Path("out.json").read_text())
-    assert document["version"] == 1
+    assert document["version"] == 2
     assert [report["exit_code"] for report in document["reports"]] == [0, 2, 0, 0]
     assert tuple(stage["name"] for stage in document["reports"][0]["stages"]) == STAGES
     suites = ElementTree.parse("out.xml").getroot()

@@ -119,6 +119,8 @@ class Pipeline:
                 log.record(outcome)
             if outcome.findings:
                 return is_unchecked and self.options.allow_unchecked_stream
+        else:
+            log.skip("command-stream", "for Ethos-U only")
 
         def reference(names: dict[str, Shapes], replay: Executor) -> Runner:
             return ReferenceRunner(replay, [each for each in methods if each.name in names], False)

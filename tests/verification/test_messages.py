@@ -19,7 +19,7 @@ from arm_passes.verification.inputs.sample_files import read_samples
 from tests.corpus import One
 from tests.verification.models import LENGTH, SIMPLE, write
 
-SORTING = SIMPLE.replace("x + x", "(x + x).sort(1).values")
+RANKING = SIMPLE.replace("x + x", "(x + x).topk(2).values")
 
 
 @pytest.fixture(scope="module")
@@ -82,13 +82,13 @@ def test_a_folder_of_images(images, tmp_path):
         read_samples(images, tmp_path)
 
 
-@pytest.mark.parametrize(("allowed", "status"), [("aten.topk,sort", 0), ("topk", 1)])
+@pytest.mark.parametrize(("allowed", "status"), [("aten.sort,topk", 0), ("sort", 1)])
 def test_allowed_operators(allowed, status, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
-    assert cli.main([write(Path("-dash.py"), SORTING), "--allow-cpu", allowed, "--trials", "1"]) == status
+    assert cli.main([write(Path("-dash.py"), RANKING), "--allow-cpu", allowed, "--trials", "1"]) == status
     if status:
         (folder,) = re.findall(r"Replay: verify-arm (\S+)", capfd.readouterr().out)
-        assert cli.main([folder]) == 1 and "does not name aten.sort" in capfd.readouterr().out
+        assert cli.main([folder]) == 1 and "does not name aten.topk" in capfd.readouterr().out
 
 
 def test_one_report_file_does_not_cost_the_other(tmp_path, monkeypatch):
@@ -100,8 +100,8 @@ def test_one_report_file_does_not_cost_the_other(tmp_path, monkeypatch):
 
 
 def test_cpu_operators_of_every_bucket(tmp_path):
-    arguments = ["-t", "TOSA-1.0+FP", "--bucket", "2x5x4", "--bucket", "2x7x4", "--allow-cpu", "sort"]
+    arguments = ["-t", "TOSA-1.0+FP", "--bucket", "2x5x4", "--bucket", "2x7x4", "--allow-cpu", "topk"]
     assert (
-        cli.main([write(tmp_path / "net.py", SORTING), *arguments, "--json", str(tmp_path / "out.json")]) == 0
+        cli.main([write(tmp_path / "net.py", RANKING), *arguments, "--json", str(tmp_path / "out.json")]) == 0
     )
     assert len(json.loads((tmp_path / "out.json").read_text())["reports"][0]["cpu_operators"]) == 2

@@ -34,12 +34,12 @@ def test_a_declared_size_of_one_is_run():
 
 
 def test_operators_on_the_cpu_come_with_reasons():
-    model = One(lambda x: (x + x).sort(1).values).eval()
+    model = One(lambda x: (x + x).topk(2).values).eval()
     for stock in (True, False):
         report = arm_passes.verify(model, (torch.randn(2, 5),), stock=stock)
         assert report.ok and report.delegated_share == 0.5
         (entry,) = report.cpu_operators
-        assert "sort" in entry.operator and "no reason" not in entry.reason
+        assert "topk" in entry.operator and "no reason" not in entry.reason
 
 
 def test_nothing_delegated_is_no_pass():
@@ -49,9 +49,9 @@ def test_nothing_delegated_is_no_pass():
 
 def test_inputs_and_calibration_from_files(tmp_path):
     torch.save([torch.randn(2, 5, 4), torch.randn(2, 23, 4)], path := tmp_path / "real.pt")
-    program = torch.export.export(Gate(), (torch.randn(2, 9, 4),), dynamic_shapes=({1: Dim.AUTO},))
+    program = torch.export.export(Gate(), (torch.randn(2, 9, 4),), dynamic_shapes=({1: Dim("t", max=32)},))
     report = arm_passes.verify(program, target=INT8, trials=0, input_files=path, calibration_files=[path])
-    assert report.ok, report
+    assert report.ok, str(report)
     assert [(trial.shapes["x"][1], trial.why) for trial in report.trials] == [(5, "real.pt"), (23, "real.pt")]
     assert "2 inputs" in report.stage("quantize").summary
 
@@ -66,4 +66,4 @@ def test_level_limits_hold_where_the_target_names_a_level():
 def test_a_static_model_on_ethos_u():
     report = arm_passes.verify(nn.Conv2d(3, 4, 3).eval(), (torch.randn(1, 3, 8, 8),), target="ethos-u55-128")
     assert report.ok, report
-    assert any("compiled code was not" in note for note in report.notes)
+    assert report.stage("command-stream").status == report.stage("runtime").status == "passed"
