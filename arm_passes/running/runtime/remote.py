@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import os
 import tempfile
 import threading
 from pathlib import Path
@@ -45,8 +46,12 @@ class RemoteRuntime:
 
 
 @functools.cache
-def shared_runtime() -> RemoteRuntime:
-    """One for all verifications in this process: importing torch again takes seconds."""
+def _runtime_of(process: int) -> RemoteRuntime:
     runtime = RemoteRuntime()
-    atexit.register(runtime.close)
+    atexit.register(lambda: os.getpid() == process and runtime.close())
     return runtime
+
+
+def shared_runtime() -> RemoteRuntime:
+    """One for all verifications in this process, since importing torch takes seconds. A fork gets its own."""
+    return _runtime_of(os.getpid())
