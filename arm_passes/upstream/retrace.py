@@ -6,6 +6,7 @@ a private copy of one pass object, and into one graph at a time.
 
 import copy
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -18,7 +19,11 @@ from torch._subclasses import FakeTensor
 from torch._subclasses.fake_tensor import in_kernel_invocation_manager
 from torch.fx import Graph, GraphModule, Node, Proxy, map_arg
 from torch.fx._lazy_graph_module import _LazyGraphModule
-from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings, statically_known_true
+from torch.fx.experimental.symbolic_shapes import (
+    compute_unbacked_bindings,
+    free_unbacked_symbols,
+    statically_known_true,
+)
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import _COPY_META_FIELDS
 from torch.utils._pytree import tree_leaves
@@ -30,9 +35,8 @@ from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import aten_op, edge
 
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
+_SIZE_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
 _INHERITED = ("stack_trace", *_COPY_META_FIELDS)
-
-_results: ContextVar[dict[Any, Any] | None] = ContextVar("fake_results", default=None)
 
 
 @contextmanager
@@ -66,35 +70,75 @@ def sizes_as_nodes(graph_module: GraphModule) -> Iterator[None]:
         yield
 
 
+class _Memory:
+    """The results of fake kernels. Making a fake tensor is slow, so each replay takes the last one's."""
+
+    def __init__(self) -> None:
+        self.results: dict[Any, list[Any]] = {}  # For each call: a pattern, and a value for each node.
+        self.taken: Counter[Any] = Counter()  # How many of those the graph that is being replayed has.
+        self.described: dict[int, tuple[Any, int]] = {}  # It holds each tensor, so that no id is reused.
+        self.numbers: dict[Any, int] = {}
+        self.depth = 0
+
+    def forget(self) -> None:
+        """An in-place operator may change a tensor's own shape."""
+        self.results.clear()
+        self.described.clear()
+
+    def describe(self, value: Any) -> Any:
+        """All that a fake kernel can see of an argument, so that a remembered result cannot be stale."""
+        kind = type(value)
+        if kind is FakeTensor and value.constant is None and value.layout is torch.strided:
+            if id(value) not in self.described:
+                layout = self.describe((value.shape, value.stride(), value.storage_offset()))
+                facts = layout, value.dtype, value.fake_device, id(value.fake_mode)
+                self.described[id(value)] = value, self.numbers.setdefault(facts, len(self.numbers))
+            return self.described[id(value)][1], value.requires_grad
+        if kind in _PLAIN:
+            return kind, value
+        if kind in SYMBOLIC:
+            return value.node.expr
+        if isinstance(value, list | tuple):
+            return tuple(map(self.describe, value))
+        raise _Uncacheable
+
+    def recall(self, key: Any, is_replayed: bool) -> Any:
+        values = self.results[key]
+        if isinstance(values[0], SYMBOLIC):
+            return values[0]
+        if not is_replayed:
+            return fresh_like(values[0])
+        self.taken[key] += 1
+        while len(values) <= self.taken[key]:
+            values.append(fresh_like(values[0]))
+        return values[self.taken[key]]
+
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        if not self.depth:
+            self.taken.clear()
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+
+
+_memory: ContextVar[_Memory | None] = ContextVar("fake_results", default=None)
+
+
 @contextmanager
 def reusing_fake_results() -> Iterator[None]:
     """Remembers the results of fake kernels, for one run of a pipeline."""
-    token = _results.set({})
+    token = _memory.set(_Memory())
     try:
         yield
     finally:
-        _results.reset(token)
+        _memory.reset(token)
 
 
 class _Uncacheable(Exception):
     pass
-
-
-def _describe(value: Any) -> Any:
-    """All that a fake kernel can see of an argument, so that a remembered result cannot be stale."""
-    kind = type(value)
-    if kind is FakeTensor and value.constant is None and value.layout is torch.strided:
-        layout: Any = (value.shape, value.stride(), value.storage_offset())
-        if value._has_symbolic_sizes_strides:
-            layout = _describe(layout)
-        return layout, value.dtype, value.fake_device, value.requires_grad, id(value.fake_mode)
-    if kind in _PLAIN:
-        return kind, value
-    if kind in SYMBOLIC:
-        return value.node.expr
-    if isinstance(value, list | tuple):
-        return tuple(map(_describe, value))
-    raise _Uncacheable
 
 
 def _is_explicit_and_symbolic(shape: Any) -> bool:
@@ -115,8 +159,10 @@ def fresh_like(value: Any) -> Any:
     return FakeTensor(mode, empty.requires_grad_(value.requires_grad), value.fake_device)
 
 
-def _is_new_tensor(result: Any, operands: Any) -> bool:
-    """Whether ``fresh_like(result)`` is all that running the kernel again would give."""
+def _can_remember(result: Any, operands: Any) -> bool:
+    """Whether running the kernel again would give the same size, or just ``fresh_like(result)``."""
+    if isinstance(result, SYMBOLIC):
+        return not free_unbacked_symbols(result)
     if type(result) is not FakeTensor or result.constant is not None or result.layout is not torch.strided:
         return False
     if result.is_complex() or not statically_known_true(result.storage_offset() == 0):
@@ -124,28 +170,37 @@ def _is_new_tensor(result: Any, operands: Any) -> bool:
     return not any(shares_storage(result, each) for each in tree_leaves(operands))
 
 
-def fake_call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], fake_mode: Any) -> Any:
-    """``target(*args, **kwargs)`` on traced values, under ``fake_mode``, which the caller has entered.
-
-    No two calls return one tensor or one storage, unless the operator aliases its input: ``make_fx`` and
-    others tell values apart by those.
-    """
+def _call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if target is edge.view_copy.default and _is_explicit_and_symbolic(args[1]):
         # torch would work out the view's strides, for which it branches on divisibility. A copy needs none.
         return args[0].new_empty(args[1])
-    results, schema = _results.get(), getattr(target, "_schema", None)
-    if results is None or schema is None or schema.is_mutable:
+    return target(*args, **kwargs)
+
+
+def fake_call(
+    target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], fake_mode: Any, is_replayed: bool = False
+) -> Any:
+    """``target(*args, **kwargs)`` on traced values, under ``fake_mode``, which the caller has entered.
+
+    No two nodes of a graph get one tensor or one storage, unless the operator aliases its input: ``make_fx``
+    and others tell values apart by those.
+    """
+    memory, schema = _memory.get(), getattr(target, "_schema", None)
+    if memory is None or (schema is None and target not in _SIZE_ARITHMETIC):
+        return _call(target, args, kwargs)
+    if schema and schema.is_mutable:
+        memory.forget()
         return target(*args, **kwargs)
     try:
-        key = target, id(fake_mode), _describe(args), _describe(tuple(kwargs.items()))
+        key = target, id(fake_mode), memory.describe(args), memory.describe(tuple(kwargs.items()))
     except _Uncacheable:
-        return target(*args, **kwargs)
-    if key in results:
-        return fresh_like(results[key])
-    result = target(*args, **kwargs)
+        return _call(target, args, kwargs)
+    if key in memory.results:
+        return memory.recall(key, is_replayed)
+    result = _call(target, args, kwargs)
     is_data_dependent = fake_mode.shape_env and fake_mode.shape_env.pending_fresh_unbacked_symbols
-    if not is_data_dependent and _is_new_tensor(result, (args, kwargs)):
-        results[key] = fresh_like(result)  # An in-place operator may yet change the result's own shape.
+    if not is_data_dependent and _can_remember(result, (args, kwargs)):
+        memory.results[key] = [result]
     return result
 
 
@@ -204,7 +259,7 @@ class _Replay(ExportPass):
         interpreter.args_iter = map(_data, inputs)
         values: dict[Node, Any] = {}
         try:
-            with _materializing(tracer.graph):
+            with _materializing(tracer.graph), (_memory.get() or _Memory()).replaying():
                 for node in graph_module.graph.nodes:
                     self.replayed_node = interpreter.node = node
                     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
@@ -235,7 +290,7 @@ class _Replay(ExportPass):
         if kind != "call_function":
             return super()._fx(kind, target, args, kwargs, meta)
         operands, mode, graph = (tuple(args), dict(kwargs)), self.fake_tensor_mode, self.tracer.graph
-        result = fake_call(target, *map_aggregate(operands, _data), mode)
+        result = fake_call(target, *map_aggregate(operands, _data), mode, is_replayed=True)
         name = None
         if isinstance(target, torch._ops.OpOverload):
             name = graph._target_to_str(target.overloadpacket.__name__)

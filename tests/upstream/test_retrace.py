@@ -42,7 +42,7 @@ def tosa_with_both_retraces(lower, monkeypatch):
     with observing(shared := SharedTensors()):
         fast = lower()
     assert shared.found == []
-    monkeypatch.setattr(retrace, "_is_new_tensor", lambda *_: False)
+    monkeypatch.setattr(retrace, "_can_remember", lambda *_: False)
     return fast, lower()
 
 
