@@ -82,7 +82,8 @@ def _convolution(draw, shape, earlier):
     padding, dilation = draw.randint(0, 2), draw.choice([1, 1, 2])
     channels, groups = draw.choice([(2, 1), (4, 1), (shape[1], shape[1])])
     if len(shape) == 4 and draw.randint(0, 5) == 5:
-        return "m(x)", f"nn.ConvTranspose2d({shape[1]}, 2, {kernel}, {stride}, {min(padding, kernel - 1)})"
+        window = f"{kernel}, {stride}, {min(padding, kernel - 1)}, dilation={dilation}"
+        return "m(x)", f"nn.ConvTranspose2d({shape[1]}, 2, {window})"
     arguments = f"{shape[1]}, {channels}, {kernel}, {stride}, {padding}, {dilation}, {groups}"
     return draw.choice(["m(x)", "m(x).relu()"]), f"nn.Conv{len(shape) - 2}d({arguments})"
 
@@ -125,6 +126,9 @@ def _image(draw, shape, earlier):
         f"F.adaptive_{draw.choice(['avg', 'max'])}_pool2d(x, ({draw.randint(1, 3)}, {draw.randint(1, 3)}))",
         f"F.interpolate(x, size=({draw.randint(3, 9)}, 5), mode={draw.choice(['nearest', 'bilinear'])!r})",
         "F.interpolate(x, scale_factor=2, mode='bilinear', align_corners=True)",
+        f"F.interpolate(x, size=({draw.randint(3, 9)}, 5), mode='bicubic')",
+        f"F.unfold(x, 2, padding={draw.randint(0, 1)}, stride={draw.randint(1, 2)})",
+        "F.instance_norm(x)",
         f"F.max_pool2d(x, 2, {draw.randint(1, 2)}, 1, 2)",
     ]
     return draw.choice([*lines, "F.pixel_shuffle(x, 2)"])
@@ -152,6 +156,19 @@ STEPS = [
         "x + (places(x, {a}) * 2 - {j}).to(x.dtype) * 0.125",
         "x.index_select({a}, x.shape[{a}] - 1 - places(x, {a}).flatten())",
         "x.tril({i} - 1)",
+    ),
+    _along_axis(
+        "torch.where((places(x, {a}) - {j}).abs() <= {i}, x, -x)",
+        "x * (places(x, {a}) // {j} % 2 == 0)",
+        "x.index_select({a}, (places(x, {a}).flatten() * 0.7).long().clamp(0, {i}))",
+        "x * (places(x, {a}) * 0.3).cos().to(x.dtype)",
+        "x + (places(x, {a}) / x.shape[{a}]).to(x.dtype)",
+    ),
+    _along_axis(
+        "x.unfold({a}, 2, {j})",
+        "torch.tensor_split(x, [{j}], {a})[0]",
+        "torch.rsub(x, x.tanh(), alpha={j})",
+        "torch.addcmul(x, x, x.tanh())",
     ),
     _along_axis("x.square()", "F.mish(x)", "x.std({a}, keepdim=True)"),
     _convolution,

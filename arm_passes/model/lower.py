@@ -1,8 +1,8 @@
 """Lowers a program for a target, and accounts for each of its operators."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
@@ -32,6 +32,7 @@ class Method:
     delegates: dict[Any, hardware.Compilation]
     cpu_operators: tuple[CpuOperator, ...]
     export: Callable[[], ExportedProgram]
+    input_bounds: Mapping[str, int] = field(default_factory=dict)
 
     @functools.cached_property
     def exported(self) -> ExportedProgram:
@@ -75,4 +76,12 @@ def lower(
     else:
         left = partitioner.cpu_operators
     delegates = {each: compilation_of(each) for each in delegates_of(lowered)}
-    return Method(name, shapes or {}, lowered, delegates, left, lambda: exported)
+    return Method(
+        name,
+        shapes or {},
+        lowered,
+        delegates,
+        left,
+        lambda: exported,
+        getattr(partitioner, "input_bounds", {}),
+    )

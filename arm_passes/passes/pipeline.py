@@ -4,7 +4,7 @@ import enum
 from typing import Final, NamedTuple
 
 from arm_passes.passes.accuracy import activations, embeddings, linears, norms, residuals
-from arm_passes.passes.constants import divisors, tables
+from arm_passes.passes.constants import divisors, resize_weights, tables
 from arm_passes.passes.corrected import (
     conv,
     dynamic_padding,
@@ -17,7 +17,7 @@ from arm_passes.passes.corrected import (
 from arm_passes.passes.cpu import pad as cpu_pad
 from arm_passes.passes.cpu import size_powers
 from arm_passes.passes.ethos_u import channel_groups, unread_inputs
-from arm_passes.passes.integers import in_float, int64, narrow_inputs, promotion
+from arm_passes.passes.integers import arithmetic, in_float, int64, narrow_inputs, positions, promotion
 from arm_passes.passes.layout import channels_last, optimize
 from arm_passes.passes.masks import attention, mask_fills
 from arm_passes.passes.numerics import (
@@ -54,9 +54,11 @@ from arm_passes.passes.prepare import (
     constant_folding,
     exact_slice,
     fold_into_layers,
+    instance_norm,
     keep_for_quantization,
     linear_resize,
     rank_zero,
+    unknown,
     unquantizable,
     writes,
 )
@@ -72,7 +74,7 @@ class Stage(enum.Enum):
     PREPARATION = "preparation"  # The quantizer, before Arm's code sees the model.
     ANNOTATION = "annotation"  # Arm's passes before quantization.
     BEFORE_EXIR = "before exir"  # The partitioner, before exir decomposes the program.
-    WITHOUT_HOOK = "without hook"  # Replaces BEFORE_EXIR on executorch 1.4, which has no hook there.
+    RESPELLING = "respelling"  # The same, in place: executorch 1.4 has no hook for another graph.
     PRE_DECOMPOSITION = "pre-decomposition"  # Arm's passes at that point.
     PARTITION = "partition"  # The whole edge program, once it is tagged.
     LEFTOVERS = "leftovers"  # The same, once it is tagged again.
@@ -119,6 +121,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(writes.RemoveWritesPass),
     ],
     Stage.PREPARATION: [
+        Row(instance_norm.RespellInstanceNormPass),  # It may leave a batch norm to fold.
         # In place of torchao's fold, and so before any layer is respelled.
         Row(fold_into_layers.FoldIntoLayersPass, when=When.INFERENCE),
         Row(batch_norms.FoldNormsForTrainingPass, when=When.TRAINING),
@@ -128,11 +131,13 @@ TABLE: dict[Stage, list[Row]] = {
         Row(exact_slice.ClampSliceBoundsPass),
         # Before formulas are spelled out, so that their parts are in float32.
         Row(half_precision.ComputeInFloat32Pass),
-        # Arm's quantizer does not know the operators that these five replace, or gets them wrong.
+        # Arm's quantizer does not know the operators that these replace, or gets them wrong.
         Row(composites.RespellCompositesPass),
         Row(ceil_pool.PadCeilModePoolPass),  # After 1-D pools have become 2-D.
         Row(linear_resize.LinearResizeAsBilinearPass),
         Row(slice_scatter.DecomposeDynamicSliceScatterPass),
+        Row(resize_weights.ResizeAsProductsPass),
+        Row(transposed_conv.UndilateTransposedConvPass),
         Row(transposed_conv.SplitTransposedConvPass),
         # After the respellings, which may mix dtypes. Comparisons come first, so that they stay in integers.
         Row(promotion.CompareIntegersPass),
@@ -141,6 +146,11 @@ TABLE: dict[Stage, list[Row]] = {
         Row(narrow_inputs.ConvertInputsFirstPass),  # Once each conversion is a cast of its own.
         # It follows a mask only through the operators that are left by now.
         Row(mask_fills.SeparateMaskFillsPass),
+        # For what no pass above knows. Its parts need the same respellings.
+        Row(unknown.DecomposeUnknownPass),
+        Row(aliases.RespellAliasesPass),
+        Row(composites.RespellCompositesPass),
+        Row(promotion.PromoteOperandsPass),
         # After the masks have given up their huge values, which no table may hold.
         Row(divisors.DivideByConstantsPass),
         Row(tables.StoreBeforeQuantizingPass),
@@ -176,13 +186,18 @@ TABLE: dict[Stage, list[Row]] = {
         # It leaves an edge operator, which cannot be quantized. The backend runs it again.
         Row(DROP, "DecomposeDynamicFullPass", DYNAMIC),
     ],
-    # exir's decompositions would build on a wrong length, change an attention's strides, or misplace rows.
+    # exir's decompositions would build on a wrong length, or change an attention's strides.
     Stage.BEFORE_EXIR: [
         Row(exact_slice.ClampSliceBoundsPass),
         Row(attention.KeepAttentionLayoutPass),
-        Row(linear_resize.LinearResizeAsBilinearPass),
     ],
-    Stage.WITHOUT_HOOK: [Row(linear_resize.LinearResizeAsBilinearPass)],
+    # exir would misplace rows, or take these apart into operators that TOSA lacks.
+    Stage.RESPELLING: [
+        Row(linear_resize.LinearResizeAsBilinearPass),
+        Row(resize_weights.ResizeAsProductsPass),
+        Row(instance_norm.RespellInstanceNormPass),
+        Row(transposed_conv.UndilateTransposedConvPass),
+    ],
     Stage.PRE_DECOMPOSITION: [],
     # These change what crosses a delegate's edge, so the program is tagged again after them.
     Stage.PARTITION: [
@@ -215,6 +230,10 @@ TABLE: dict[Stage, list[Row]] = {
         Row(promotion.CastBeforeSumPass, _FIRST),
         Row(half_precision.AccumulateInFloat32Pass, _FIRST),
         Row(promotion.CompareIntegersPass, _FIRST),
+        # Before the rows for floats, and for int32 in the float profile.
+        Row(arithmetic.DecomposeIntegerArithmeticPass, _FIRST),
+        Row(arithmetic.TruncateByTablePass, _FIRST),
+        Row(positions.DecomposePositionsPass, _FIRST),
         # Elementwise functions: a table if quantized, and a formula in float.
         Row(exact_tables.ExactTablesPass, _FIRST),
         Row(elementary.DecomposeElementaryPass, _FIRST),
@@ -231,6 +250,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(roll.DecomposeDynamicRollPass, _FIRST),
         # Indices are counted from the front before several of them are combined into one.
         Row(gather.WrapNegativeIndicesPass, _FIRST),
+        Row(gather.FlattenPutIndicesPass, _FIRST),
         Row(gather.DecomposeDynamicIndexPass, _FIRST),
         Row(gather.DecomposeGatherPass, _FIRST),
         # These two also take the int32 operators and the moves that the rows above have made.

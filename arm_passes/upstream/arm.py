@@ -63,6 +63,15 @@ TAG = "delegation_tag"  # The key in ``node.meta`` by which exir knows a node's 
 TABLE_OPERATORS = tuple(imported("backends.arm._passes.insert_table_ops", "TableOps").included_ops())
 DISALLOW_TFA = imported("backends.arm.constants", "DISALLOW_TFA_META_KEY")
 ANNOTATION_INFO = imported("backends.arm.common.annotation_meta", "ArmAnnotationInfo.CUSTOM_META_KEY")
+# The operators that Arm's quantizer annotates, or takes apart itself.
+QUANTIZABLE = {
+    *(
+        each
+        for pattern in imported("backends.arm.quantizer.quantizer_support", "TOSA_QUANTIZER_SUPPORT_DICT")
+        for each in pattern
+    ),
+    *imported("backends.arm.quantizer.arm_quantizer_utils", "SharedQspecQuantizer.SHARED_QSPEC_OPS_DEFAULT"),
+}
 SPECIAL_DTYPE = TosaSpecialDtype.meta_key()
 QUANTIZE_OPS = imported("backends.arm.constants", "Q_OPS")
 DEQUANTIZE_OPS = imported("backends.arm.constants", "DQ_OPS")
@@ -72,6 +81,7 @@ edge = _ops.edge.aten
 tosa = _ops.backend.tosa
 CAST = _ops.edge.dim_order_ops._to_dim_order_copy.default
 BATCH_NORM = edge._native_batch_norm_legit_no_training.default
+ANTIALIASED_RESIZES = torch.ops.aten._upsample_bicubic2d_aa.vec, torch.ops.aten._upsample_bilinear2d_aa.vec
 QUANTIZE = _ops.edge.quantized_decomposed.quantize_per_tensor.default
 DEQUANTIZE = _ops.edge.quantized_decomposed.dequantize_per_tensor.default
 

@@ -1,9 +1,11 @@
 """What this package takes from torch's private parts. Imports torch only."""
 
+import functools
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch import _decomp
 from torch._dispatch.python import enable_python_dispatcher as enable_python_dispatcher
 from torch._dynamo.exc import UserError as UserError
 from torch._guards import detect_fake_mode as detect_fake_mode
@@ -17,6 +19,7 @@ from torch.utils._sympy.functions import FloorDiv as FloorDiv
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 pytree = _pytree
+TorchDispatchMode = _python_dispatch.TorchDispatchMode
 INPUT_CHECK = "_guards_fn"  # The submodule through which ``ExportedProgram.module()`` checks its inputs.
 
 
@@ -86,3 +89,13 @@ def late_guard_count(shape_env: Any) -> int:
 def was_written(tensor: torch.Tensor) -> bool:
     """Whether an operator has written to ``tensor`` since it was made, even if its values are unchanged."""
     return tensor._version > 0
+
+
+def decomposition_of(target: Any) -> Any:
+    """torch's own definition of an operator in terms of others, if it has one that exir would use."""
+    if target._can_decompose():
+        return target.decompose
+    return _core_decompositions().get(target)
+
+
+_core_decompositions = functools.cache(_decomp._core_aten_decompositions_post_autograd)

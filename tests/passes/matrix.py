@@ -45,9 +45,9 @@ def in_every_mode(*cases, quick=(), only=""):
     return pytest.mark.parametrize(("case", "target", "static"), params)
 
 
-def check_one_delegate(executor, case, target, static):
+def check_one_delegate(executor, case, target, static, **options):
     """Right on the TOSA reference model, with nothing on the CPU but the casts of int64 inputs."""
-    lowering = harness.check(executor, case, target, static=static)
+    lowering = harness.check(executor, case, target, static=static, **options)
     graph = lowering.program.graph
     inputs = [each for each in graph.find_nodes(op="placeholder") if each.meta["val"].dtype == torch.int64]
     casts = [user for each in inputs for user in each.users if "_to_dim_order_copy" in str(user.target)]

@@ -2,6 +2,8 @@
 
 import copy
 import warnings
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from executorch.backends.arm import ethosu, vgf
@@ -15,6 +17,7 @@ from arm_passes.lowering.pipeline.pass_list import corrected_passes
 from arm_passes.lowering.provenance import named_nodes
 from arm_passes.lowering.records import CpuFallbackWarning, CpuOperator
 from arm_passes.passes.base.nodes import aten
+from arm_passes.passes.integers.input_bounds import assumed_bounds
 from arm_passes.passes.pipeline import Stage, When
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
 from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
@@ -45,6 +48,9 @@ class _Corrected(HookedPartitioner):
     cpu_operators: tuple[CpuOperator, ...] = ()
     """After lowering: each operator of the latest program that stays on the CPU, with the reason."""
 
+    input_bounds: Mapping[str, int] = MappingProxyType({})
+    """After lowering: the magnitude that an integer input may not exceed, if int32 arithmetic needs one."""
+
     shares_weights = False
     """Whether weights must come out the same in every bucket."""
 
@@ -70,6 +76,9 @@ class _Corrected(HookedPartitioner):
                 exported_program = exir.copy_sharing_weights(exported_program)
                 mended = driver.run_stage(Stage.BEFORE_EXIR, exported_program.graph_module)
                 exir.set_graph_module(exported_program, with_generated_code(mended))
+            if _is_due(Stage.RESPELLING, exported_program):
+                exported_program = exir.copy_sharing_weights(exported_program)
+                driver.edit_program(Stage.RESPELLING, exported_program)
             return super().transform_for_pre_decomposition(exported_program)
 
     def ops_to_not_decompose(self, ep: ExportedProgram) -> Any:
@@ -77,7 +86,7 @@ class _Corrected(HookedPartitioner):
         # executorch 1.4 never calls transform_for_pre_decomposition, so this is the only chance to edit the
         # program before it is decomposed.
         if not HAS_PRE_DECOMPOSITION_HOOK:
-            driver.edit_program(Stage.WITHOUT_HOOK, ep)
+            driver.edit_program(Stage.RESPELLING, ep)
         operators, keeps = super().ops_to_not_decompose(ep)
         if self._why_no_dynamic(ep) and has_dynamic_shapes(ep.graph):
             # Operators that will stay on the CPU must be decomposed as usual.
@@ -99,6 +108,7 @@ class _Corrected(HookedPartitioner):
             with no_new_guards(shape_env_of(exported_program.graph_module)):
                 super(_Corrected, worker).partition(exported_program)
             self.cpu_operators = plan.cpu_operators()
+            self.input_bounds = assumed_bounds(exported_program.graph_module)
 
         def settle(program: ExportedProgram, tags: dict[str, Any]) -> None:
             nonlocal exported_program

@@ -17,6 +17,7 @@ from arm_passes.lowering.partition.cycles import split_cycles
 from arm_passes.lowering.partition.dry_run import Failure, failure_of, try_partitions
 from arm_passes.lowering.partition.late_checks import late_reasons
 from arm_passes.lowering.partition.mistraced import mistraced_nodes
+from arm_passes.lowering.partition.reasons import with_remedy
 from arm_passes.lowering.partition.support import backend_rewrites, is_supported_by_us
 from arm_passes.lowering.partition.suspects import isolate, kind_of, like_those_that_failed
 from arm_passes.lowering.partition.twin import static_twin
@@ -156,6 +157,8 @@ class Plan:
         reason = self.reasons.get(node, "it takes or gives float values next to a quantized delegate")
         if node in self.failed or not self.why_declined(node):
             reason = with_release_needed(reason, node, self.spec)
+        if node not in self.failed:
+            reason = with_remedy(reason, node, self.program)
         reason = in_plain_words(reason, self.names)
         return cpu_operator(node, reason, self.failed[node].pass_name if node in self.failed else None)
 

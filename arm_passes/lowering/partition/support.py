@@ -7,7 +7,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from arm_passes.passes.base.kinds import FILLS
+from arm_passes.lowering.partition.reasons import why_int64
+from arm_passes.passes.base.kinds import DIVISIONS, FILLS
 from arm_passes.passes.base.nodes import dtype_of, operands, operator_of
 from arm_passes.passes.base.rewrite import Answer, Declined, Rewrite
 from arm_passes.passes.base.size_tensors import TENSOR_FORMS
@@ -39,7 +40,7 @@ def _check_tensors(node: Node) -> None:
     if any(bounds(size)[0] < 1 for size in sizes):
         raise Declined("a tensor is empty at some size in the declared range, and TOSA has no empty tensors")
     if any(_is_int64_range(each) for each in node.all_input_nodes):
-        raise Declined("it reads positions in int64, which TOSA lacks; with a maximum they may fit int32")
+        raise Declined(why_int64(node))
     if isinstance(node.target, HigherOrderOperator) and is_dynamic(values):
         raise Declined(
             "sizes cannot enter TOSA's control flow; the operators inside it are delegated on their own"
@@ -49,7 +50,8 @@ def _check_tensors(node: Node) -> None:
 def _check_attributes(node: Node) -> None:
     if not operator_of(node) or node.target == edge.arange.start_step:
         return
-    handled = FILLS.get(operator_of(node), "other" if node.target in TENSOR_FORMS else None)
+    is_division = operator_of(node) in DIVISIONS and getattr(node.meta["val"], "dtype", None) == torch.int32
+    handled = FILLS.get(operator_of(node), "other" if node.target in TENSOR_FORMS or is_division else None)
     for name, value in operands(node).items():
         if name != handled and is_dynamic(value) and name not in _SIZE_PARAMETERS:
             raise Declined(f"its `{name}` depends on a size, and TOSA needs a constant there")

@@ -5,7 +5,7 @@ inputs. A delegate takes this path when its nodes carry our partitioner's mark; 
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -21,6 +21,7 @@ from arm_passes.lowering.marks import Lowered, facts_in, is_marked, pop_dry_run_
 from arm_passes.lowering.pipeline.culprit import find_culprit
 from arm_passes.lowering.pipeline.observer import Observer, Step, observers
 from arm_passes.lowering.pipeline.pass_list import corrected_passes
+from arm_passes.lowering.provenance import named_nodes
 from arm_passes.passes.pipeline import Stage, When
 from arm_passes.symbolic import repair_raw_symints
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
@@ -82,8 +83,8 @@ class _PassRunner:
         """Before partitioning, a pass leaves alone each operator that it declines or that stock crashes on.
 
         It starts again from a copy, since it may have been halfway through an edit. If the backend cannot
-        lower that operator either, the partitioner says so. A bug of ours is raised, and so is an error that
-        no single operator explains: skipping the pass would lose its corrections.
+        lower that operator either, the partitioner says so. A bug in a pass of ours that is not optional is
+        raised, and so is an error that no single operator explains: skipping would lose corrections.
         """
         if not self.correcting or _stage.get() is Stage.BACKEND or is_users_pass(self.graph_pass):
             self.checkpoint.clear()
@@ -98,11 +99,14 @@ class _PassRunner:
             except (UnsupportedReleaseError, MemoryError):
                 raise
             except Exception as error:
-                if is_our_bug(error, self.graph_pass) or not (
-                    culprit := find_culprit(error, before, self._run_regardless)
-                ):
+                is_bug = is_our_bug(error, self.graph_pass)
+                if is_bug and not getattr(self.graph_pass, "is_optional", False):
                     raise
-                if not isinstance(error, EXPECTED):
+                if not (culprit := find_culprit(error, before, self._run_regardless)):
+                    raise
+                if is_bug:
+                    warn_of_bug(error, self.__name__, "The pass leaves that operator as it is")
+                elif not isinstance(error, EXPECTED):
                     warn_of_crash(error, self.__name__, culprit)
                 retrace.hide(culprit)
                 graph_module, has_hidden = retrace.copy_of(before), True
@@ -160,21 +164,38 @@ def run_stage(stage: Stage, graph_module: GraphModule, facts: When = When.ALWAYS
 def edit_program(stage: Stage, program: ExportedProgram, facts: When = When.ALWAYS) -> bool:
     """Runs a stage of our own passes on a whole edge program, in place. Returns whether it changed."""
 
-    def run(graph_pass: Any, edited: ExportedProgram) -> bool:
+    def run(graph_pass: Any, edited: ExportedProgram, left_alone: Collection[str] = ()) -> bool:
         graph_pass.exported_program = edited
-        return graph_pass.call(edited.graph_module).modified
+        for name, node in named_nodes(edited.graph_module) if left_alone else ():
+            if name in left_alone:
+                retrace.hide(node)
+        modified = graph_pass.call(edited.graph_module).modified
+        retrace.reveal(edited.graph_module)
+        return modified
 
-    def would_work(graph_pass: Any) -> bool:
-        try:
-            return run(graph_pass, exir.copy_sharing_weights(program))
-        except Exception as error:
-            if not isinstance(error, EXPECTED):
-                warn_of_bug(error, _name_of(graph_pass))
-            return False
+    def run_around_faults(graph_pass: Any) -> bool:
+        """Rehearses on a copy, to find the operators that the pass must leave alone."""
+        graph_pass.exported_program, left_alone = program, set[str]()
+        while any(map(graph_pass.is_due, graph_modules(program.graph_module))):
+            rehearsal = exir.copy_sharing_weights(program)
+            names = {node: name for name, node in named_nodes(rehearsal.graph_module)}
+            try:
+                would_change = run(graph_pass, rehearsal, left_alone)
+            except Exception as error:
+                if not isinstance(error, EXPECTED):
+                    warn_of_bug(error, _name_of(graph_pass))
+                culprit = names.get(getattr(error, "node", None))  # type: ignore[arg-type]
+                if culprit is None or culprit in left_alone:
+                    return False
+                graph_pass.exported_program = program
+                left_alone.add(culprit)
+            else:
+                return would_change and run(graph_pass, program, left_alone)
+        return False
 
     passes = corrected_passes([], stage, facts)
     if changed := [
-        each for each in passes if (not each.is_optional or would_work(each)) and run(each, program)
+        each for each in passes if (run_around_faults(each) if each.is_optional else run(each, program))
     ]:
         exir.set_graph_module(program, program.graph_module)  # An output may have a new name.
     return bool(changed)

@@ -11,7 +11,7 @@ from torch.fx.node import map_aggregate
 from arm_passes.passes.base.nodes import aten, dtype_of, is_tensor, operator_of, same_shape, shape_of
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.guards import no_new_guards
-from arm_passes.symbolic.ranges import Size
+from arm_passes.symbolic.ranges import Size, example_value
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import CAST, SPECIAL_DTYPE, TosaValueError, aten_op, edge
 from arm_passes.upstream.retrace import fake_call
@@ -73,6 +73,27 @@ class Builder:
         if same_shape(shape_of(tensor), shape):
             return tensor
         return self(aten.reshape.default if self.ops is aten else edge.view_copy.default, tensor, shape)
+
+    def ranked(self, tensor: Node, rank: int) -> Node:
+        """``tensor`` with leading axes of 1, up to ``rank``."""
+        return self.view(tensor, [1] * (rank - len(shape_of(tensor))) + shape_of(tensor))
+
+    def laid_out_like(self, tensor: Node, like: Node) -> Node:
+        """``tensor`` with the strides of ``like``, on which a later ``view`` of an ATen graph may rely."""
+        orders = [
+            sorted(range(each.dim()), key=lambda axis: -example_value(each.stride(axis)))
+            for each in (tensor.meta["val"], like.meta["val"])
+        ]
+        long = [[axis for axis in each if example_value(shape_of(like)[axis]) != 1] for each in orders]
+        if long[0] == long[1]:
+            return tensor
+        order, is_plain = orders[1], long[1] == sorted(long[1])
+        dense = self(
+            aten.clone.default,
+            tensor if is_plain else self.permute(tensor, order),
+            memory_format=torch.contiguous_format,
+        )
+        return dense if is_plain else self.permute(dense, [order.index(axis) for axis in range(len(order))])
 
     def expand(self, tensor: Node, shape: list[Size]) -> Node:
         """``tensor`` broadcast to ``shape``."""

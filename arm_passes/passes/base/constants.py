@@ -70,6 +70,12 @@ class Store:
             return operator.attrgetter(str(node.target))(self._module)
         return constant_data(self._program, node) if self._program and self.is_open else None
 
+    def is_input(self, node: Node) -> bool:
+        """Whether the program's caller supplies ``node``."""
+        if self._program is None:
+            return node.op == "placeholder"
+        return node.op == "placeholder" and node.name in self._program.graph_signature.user_inputs
+
     def add(self, build: Builder, value: torch.Tensor, name: str) -> Node:
         """A node for a new constant."""
         with real_tensors():

@@ -20,10 +20,7 @@ PADS = {"constant_pad_nd", "pad"}
 PICKS = {"amax", "amin", "gather", "index", "index_select"}
 COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
 ARITHMETIC = {"add", "div", "mul", "sub"}
+DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 CONVOLUTIONS = {f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)}
 # Each operator that makes a tensor of one number, with the name of that argument.
 FILLS = {"full": "fill_value", "full_like": "fill_value", "scalar_tensor": "s"}
-
-
-# The resizes that TOSA lacks. Each weighs rows and columns apart from each other.
-RESIZES = {"upsample_bicubic2d", "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa"}

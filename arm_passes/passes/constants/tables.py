@@ -5,124 +5,40 @@ torch computes the values, so they are exact, in int8 they are rounded once, and
 need no support from TOSA. A result stays as it is if its table would be too large.
 """
 
-import math
 from typing import Any
 
 import torch
 from executorch.exir.pass_base import PassResult
+from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from arm_passes.passes.base.builder import dialect_of
-from arm_passes.passes.base.constants import LONGEST_TABLE, Store
-from arm_passes.passes.base.kinds import FILLS, MOVES, RESIZES
-from arm_passes.passes.base.nodes import dtype_of, is_float, is_tensor, operator_of, shape_of
-from arm_passes.passes.base.rewrite import Builder, GraphPass
-from arm_passes.passes.constants.positional import is_positional
+from arm_passes.passes.base.constants import Store
+from arm_passes.passes.base.kinds import FILLS, MOVES
+from arm_passes.passes.base.nodes import dtype_of, is_float, is_tensor, operator_of
+from arm_passes.passes.base.rewrite import GraphPass
 from arm_passes.passes.constants.size_only import SizeOnly, tensors_read_by
-from arm_passes.passes.masks.infinities import is_mask_value
-from arm_passes.symbolic.canonical import is_dynamic, is_size_node
-from arm_passes.symbolic.ranges import as_symint, bounds, tabulate_all
+from arm_passes.passes.constants.tabulate import Tables
+from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE_OPS, TAG
-from arm_passes.upstream.torch_private import pytree, real_tensors
 
-_MOST_ELEMENTS = 32 * LONGEST_TABLE  # In any tensor that is computed on the way to a table.
-_MOST_CALLS = 100_000  # Of operators, to fill one table with a row for each size.
 # A table of what these give would be no smaller than their operand, and no more exact.
 _UNIFORM = MOVES | {*FILLS, "ones", "ones_like", "zeros", "zeros_like"}
 # These give each position a value of its own.
-_COUNTING = {"arange", "cumsum", "linspace", *RESIZES}
-
-
-def _largest(node: Node) -> int:
-    values = pytree.tree_leaves(node.meta["val"])
-    return max(math.prod(bounds(size)[1] for size in each.shape) for each in values)
-
-
-def _at_the_largest(size: Any) -> Any:
-    expr, env = size.node.expr, size.node.shape_env
-    return expr.xreplace({symbol: bounds(as_symint(symbol, env))[1] for symbol in expr.free_symbols})
-
-
-def _corner(shape: Any) -> tuple[slice, ...]:
-    return tuple(slice(size) for size in shape)
-
-
-class _Tables:
-    def __init__(self, module: GraphModule, store: Store, fake_mode: Any) -> None:
-        self.store, self.known = store, SizeOnly(module, store)
-        self.fake_mode, self.ops = fake_mode, dialect_of(module)
-
-    def _rows(self, node: Node, cone: list[Node]) -> tuple[Any, torch.Tensor] | None:
-        """Which row to take, and the rows: each has the largest shape, with the result in its corner."""
-        sizes, shape = self.known.sizes_of(node), [bounds(size)[1] for size in shape_of(node)]
-        exprs = [size.node.expr for size in sizes]
-        if all(map(is_positional, cone)):
-            value = self.known.evaluate(cone, dict(zip(exprs, map(_at_the_largest, sizes), strict=True)))
-            if list(value.shape) == shape:
-                return None, value
-        if not (listed := tabulate_all(sizes)):
-            return None
-        index, points = listed
-        if len(points) * _largest(node) > LONGEST_TABLE or len(set(points)) * len(cone) > _MOST_CALLS:
-            return None
-        values = {
-            each: self.known.evaluate(cone, dict(zip(exprs, each, strict=True))) for each in set(points)
-        }
-        rows = values[points[0]].flatten()[0].repeat(len(points), *shape)
-        for row, point in zip(rows, points, strict=True):
-            row[_corner(values[point].shape)] = values[point]
-        return index, rows
-
-    def _table(self, node: Node) -> tuple[Any, torch.Tensor] | None:
-        cone = self.known.cone(node)
-        computed = [each for each in cone if each.op == "call_function"]
-        stored = sum(_largest(each) for each in cone if each.op != "call_function")
-        if max(map(_largest, computed)) > max(_MOST_ELEMENTS, stored):
-            return None
-        try:
-            with real_tensors():
-                found = self._rows(node, cone)
-        except (IndexError, RuntimeError, ZeroDivisionError):  # torch itself fails at some declared size.
-            return None
-        if found is None or not found[1].numel():
-            return None
-        index, table = found
-        with real_tensors():
-            for axis, size in enumerate(shape_of(node), index is not None):
-                if is_dynamic(size) and bool((table == table.narrow(axis, 0, 1)).all()):
-                    table = table.narrow(axis, 0, 1)  # Such as a batch.
-            if table.numel() > max(LONGEST_TABLE, stored):
-                return None
-            for axis, size in enumerate(shape_of(node), index is not None):
-                if is_dynamic(size) and table.shape[axis] > 1:
-                    # With a spare element no slice is the whole table, a case on which export would branch.
-                    table = torch.cat([table, table.narrow(axis, -1, 1)], axis)
-        return index, table
-
-    def replacement(self, node: Node, must_be_ordinary: bool) -> Node | None:
-        """What reads ``node`` from a table. An ordinary table holds no infinity or other mask value."""
-        if not (found := self._table(node)):
-            return None
-        index, table = found
-        if must_be_ordinary and table.is_floating_point():
-            with real_tensors():
-                if not table.isfinite().all() or is_mask_value(table.abs().max().item()):
-                    return None
-        build = Builder(node, self.fake_mode, self.ops)
-        build.meta = {key: value for key, value in node.meta.items() if key != TAG}
-        result = self.store.add(build, table, "table")
-        if index is not None:
-            result = build.view(build.slice(result, 0, index, index + 1), shape_of(result)[1:])
-        for axis, (size, stored) in enumerate(zip(shape_of(node), shape_of(result), strict=True)):
-            if is_dynamic(size) and stored != 1:
-                result = build.slice(result, axis, 0, size)
-        return build.expand(result, shape_of(node))
+_COUNTING = {"arange", "cumsum", "linspace"}
 
 
 def _is_rounding(node: Node) -> bool:
     """Whether floats become integers or booleans here, so that their last bit matters."""
     reads_floats = any(map(is_float, tensors_read_by(node)))
     return reads_floats and not is_float(node) and node.target not in QUANTIZE_OPS
+
+
+def _is_on_the_cpu(node: Node) -> bool:
+    return TAG not in node.meta and node.target not in (*DEQUANTIZE_OPS, *QUANTIZE_OPS)
+
+
+def _reads_an_input(node: Node, program: ExportedProgram) -> bool:
+    return any(each.name in program.graph_signature.user_inputs for each in tensors_read_by(node))
 
 
 class _StoreResults(GraphPass):
@@ -138,10 +54,14 @@ class _StoreResults(GraphPass):
         return super().call(graph_module)
 
     def is_due(self, module: GraphModule) -> bool:
-        return module is self._root
+        if (program := self.exported_program) is None:
+            return module is self._root
+        left = (each for each in module.graph.nodes if operator_of(each) and _is_on_the_cpu(each))
+        is_left = any(is_tensor(each) and not _reads_an_input(each, program) for each in left)
+        return module is program.graph_module and is_left
 
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
-        tables = _Tables(module, Store(module, self.exported_program), fake_mode)
+        tables = Tables(module, Store(module, self.exported_program), fake_mode)
         nodes = [each for each in module.graph.nodes if each in tables.known and each.op == "call_function"]
         wanted, released = self.wanted(nodes, tables.known), set[Node]()
         for node in reversed(nodes):
@@ -188,9 +108,7 @@ class StoreBeforeQuantizingPass(_StoreResults):
 
 def _on_the_cpu(nodes: list[Node]) -> set[Node]:
     """The operators that no delegate has taken, with the q that may follow each."""
-    left = {
-        each for each in nodes if TAG not in each.meta and each.target not in (*DEQUANTIZE_OPS, *QUANTIZE_OPS)
-    }
+    left = set(filter(_is_on_the_cpu, nodes))
     for node in reversed(nodes):
         # Another backend may look for a weight that is transposed or dequantized in front of its layer.
         readers = (each for each in node.users if TAG not in each.meta and not is_size_node(each))

@@ -4,6 +4,7 @@
 Stock leaves comparisons and selections on the CPU, and moves int32 values as float32, which rounds them.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from arm_passes.passes.base.nodes import (
     operator_of,
     shape_of,
 )
+from arm_passes.passes.base.reductions import reduced_axes, reduced_count
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.size_tensors import quotient
 from arm_passes.passes.base.value_ranges import ValueRanges
@@ -32,7 +34,7 @@ _EXACT, _HALF = 2**24, 2**16
 _MOVING = MOVES | {"cat", "CONCAT", "RESHAPE", "REVERSE", "SLICE", "TILE", "TRANSPOSE"}
 # These can be applied to each 16-bit half separately.
 _LINEAR = _MOVING | {"constant_pad_nd", "index_select", "neg", "where"}
-_SMALL_ONLY = {"abs", "amax", "amin", "clamp", "sum"}
+_REDUCING = {"amax", "amin", "sum"}
 _INDEXED_AXIS = {"index_select": None, "embedding": 0, "GATHER": 1, "SCATTER": 1}
 _CHOICES = {"maximum": "gt", "minimum": "lt"}
 
@@ -49,7 +51,7 @@ _SUPPORTED = COMPARISONS | {
     "where",
 }
 _SUPPORTED |= {f"{name}_copy" for name in ("expand", "permute", "select", "slice", "unsqueeze", "view")}
-_SUPPORTED |= {*_CHOICES, "repeat", "_to_dim_order_copy"}
+_SUPPORTED |= {*_CHOICES, *_REDUCING, "repeat", "_to_dim_order_copy"}
 
 
 def _is_int32(value: Any) -> bool:
@@ -78,7 +80,7 @@ def _is_missing(node: Node) -> bool:
     """Whether the float profile lacks this operator for these dtypes."""
     if (name := operator_of(node)) in CASTS:
         return (dtype_of(node) == torch.bool) != (dtype_of(first_input(node)) == torch.bool)
-    is_known = name in (_LINEAR - COPIES) | COMPARISONS | _SMALL_ONLY or name in _CHOICES
+    is_known = name in (_LINEAR - COPIES) | COMPARISONS | _REDUCING or name in _CHOICES
     has_integers = name == "index_select" or any(map(_is_int32, (node, *node.all_input_nodes)))
     return is_known and has_integers and not is_float(node)
 
@@ -167,6 +169,15 @@ class IntegersInFloatPass(Rewrite):
             build, low, build(target, *map_arg(args, lambda each: highs.get(each, each)), **kwargs)
         )
 
+    def _extreme(self, node: Node, build: Builder) -> Node:
+        """The extreme of the high halves, and then that of the low halves that go with it."""
+        low, high = self._split(build, first_input(node))
+        assert high is not None
+        top = build(node.target, high, reduced_axes(node), True)
+        others = -_HALF if operator_of(node) == "amax" else _HALF
+        low = where(Term(build, high).equals(Term(build, top)), Term(build, low), others).node
+        return self._joined(build, build.again(node, self=low), build.view(top, shape_of(node)))
+
     def rewrite(self, node: Node, build: Builder) -> Node:
         name, x = operator_of(node), first_input(node)
         if name in CASTS or (dtype_of(x) == torch.bool and name == "index_select"):
@@ -178,16 +189,32 @@ class IntegersInFloatPass(Rewrite):
             difference = self._difference(build, *node.args)  # type: ignore[arg-type]
             is_first = build(getattr(edge, _CHOICES[name]).Tensor, difference.node, difference.like(0))
             return self._on_halves(build, edge.where.self, (is_first, *node.args), False)
-        if name in _SMALL_ONLY:
+        if name in _REDUCING:
             if not (self._is_small(x) and self._is_small(node)):
-                raise Declined(
-                    "the float profile computes with integers of up to 24 bits; add INT to the target"
-                )
+                return _sum_by_digits(node, build) if name == "sum" else self._extreme(node, build)
             changed = {"dtype": torch.float32} if name == "sum" else {}
             return self._joined(build, build.again(node, self=self._split(build, x)[0], **changed), None)
         is_index = name in _MOVING and all(_is_small_index(node, each) for each in node.users)
         axis = {"axis": node.kwargs["axis"]} if "axis" in node.kwargs else {}
         return self._on_halves(build, node.target, node.args, is_index, **axis)
+
+
+def _sum_by_digits(node: Node, build: Builder) -> Node:
+    """Sums each digit of the terms on its own, in a base at which those sums are exact in float32."""
+    x, bits = first_input(node), 24 - bounds(reduced_count(node))[1].bit_length()
+    if bits < 4:
+        raise Declined("the float profile sums at most 1,048,575 integers; declare a smaller maximum")
+    digits = []
+    for _ in range(30 // bits):
+        rest = quotient(build, x, 2**bits)
+        digits.append((Term(build, x) - Term(build, rest) * 2**bits).node)
+        x = rest
+    sums = [
+        build.again(node, self=build.cast(each, torch.float32), dtype=torch.float32)
+        for each in (x, *digits[::-1])
+    ]
+    terms = (Term(build, build.cast(each, torch.int32)) for each in sums)
+    return functools.reduce(lambda total, digit: total * 2**bits + digit, terms).node
 
 
 def _with_booleans(node: Node, build: Builder) -> Node:

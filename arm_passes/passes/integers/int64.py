@@ -3,61 +3,75 @@
 
 TOSA has no int64. Stock narrows every int64 input and constant, which breaks an operator that needs int64,
 changes the dtype of an output, and overflows. Here a reader gets int32 only if that cannot change its
-result: the value is an index, which fits in any valid call, or its range is proved to fit.
+result: the value is an index, which fits in any valid call, or its range is proved to fit. The proof may
+assume a bound on the program's integer inputs; see ``input_bounds.py``.
 """
 
 import operator
 from typing import Any
 
 import torch
+from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node, map_arg
 
 from arm_passes.passes.base.builder import dialect_of
-from arm_passes.passes.base.constants import constant_data
-from arm_passes.passes.base.kinds import ARITHMETIC, CASTS, COMPARISONS, FILLS, MOVES, PICKS
-from arm_passes.passes.base.known_values import state_of
+from arm_passes.passes.base.constants import Store
+from arm_passes.passes.base.kinds import CASTS, COMPARISONS, DIVISIONS, FILLS, JOINS, MOVES, PICKS, SPLITS
 from arm_passes.passes.base.nodes import dtype_of, first_input, is_float, is_tensor, operands, operator_of
 from arm_passes.passes.base.rewrite import Builder, GraphPass
-from arm_passes.passes.base.value_ranges import ValueRanges
-from arm_passes.symbolic.ranges import LARGEST_SIZE
-from arm_passes.upstream.arm import DEQUANTIZE
+from arm_passes.passes.integers.input_bounds import Int32Proofs
+from arm_passes.upstream.arm import DEQUANTIZE, aten_op
 
 _INDICES = {"embedding": "indices", "index": "indices", "index_put": "indices"}
 _INDICES |= {"gather": "index", "index_copy": "index", "index_select": "index"}
 _TAKE_INT64_ONLY = {"gather", "index_copy"}  # On the CPU. Arm's backend looks through a cast from int32.
 # These give the same low 32 bits in int32 and int64, so only their result has to fit, not their operands.
-_MODULAR = MOVES | {"add", "cat", "gather", "index", "index_select", "mul", "neg", "sub", "where"}
-_ORDERED = PICKS | {"clamp", "maximum", "minimum"}
+_MODULAR = MOVES | JOINS | {"add", "mul", "neg", "rsub", "sub", "bitwise_and", "bitwise_or", "bitwise_xor"}
+_MODULAR |= {"constant_pad_nd", "copy", "embedding", "gather", "index", "index_put", "index_select"}
+_MODULAR |= {"masked_fill", "select_scatter", "slice_scatter", "where"}
+_ORDERED = PICKS | DIVISIONS | {"abs", "clamp", "clamp_max", "clamp_min", "maximum", "minimum", "sign"}
+_MAKERS = {*FILLS, "arange", "ones", "ones_like", "zeros", "zeros_like"}
+_POSITIONS = {"argmax", "argmin"}
+_NUMBERS = ("self", "other", "min", "max", "start", "end", "value", "alpha", *FILLS.values())
+_EXACT_IN_FLOAT = 2**24
 
 
 def _is_int64(value: Any) -> bool:
     return is_tensor(value) and dtype_of(value) == torch.int64
 
 
+def _numbers(node: Node) -> list[Any]:
+    named = operands(node) if operator_of(node) not in MOVES else {}
+    return [each for each in map(named.get, _NUMBERS) if isinstance(each, int | torch.SymInt)]
+
+
+def _wide_operands(node: Node) -> list[Any]:
+    return [*filter(_is_int64, node.all_input_nodes), *_numbers(node)]
+
+
+def _is_clamped_float(node: Node) -> bool:
+    """Whether ``node`` is ``x.long().clamp(low, high)``, which equals ``x.clamp(low, high).long()``."""
+    if operator_of(node) != "clamp" or operator_of(cast := first_input(node)) not in CASTS:
+        return False
+    limits = [operands(node)[name] for name in ("min", "max")]
+    is_exact = all(isinstance(each, int) and abs(each) <= _EXACT_IN_FLOAT for each in limits)
+    return is_exact and dtype_of(first_input(cast)) == torch.float32
+
+
 class _Narrowing:
-    def __init__(self, module: GraphModule, ranges: ValueRanges, fake_mode: Any) -> None:
-        self.ranges, self.fake_mode, self.ops = ranges, fake_mode, dialect_of(module)
+    def __init__(self, module: GraphModule, proofs: Int32Proofs, fake_mode: Any) -> None:
+        self.proofs, self.fake_mode, self.ops = proofs, fake_mode, dialect_of(module)
         self.made: dict[tuple[Node, torch.dtype], Node] = {}
+        # Fixed now, so that all that stands for one node comes in the order in which it is made.
+        self.next: dict[Node, Node] = {}
+        for node in reversed(module.graph.nodes):
+            self.next[node] = self.next[node.next] if node.next.op == "placeholder" else node.next
 
     def _builder(self, node: Node) -> Builder:
         """A builder that inserts nodes just after ``node``."""
-        after = node.next
-        while after.op == "placeholder":
-            after = after.next
-        build = Builder(after, self.fake_mode, self.ops)
+        build = Builder(self.next.get(node, node.next), self.fake_mode, self.ops)
         build.meta = node.meta if node.op == "call_function" else next(iter(node.users)).meta
         return build
-
-    def fits(self, value: Any) -> bool:
-        low, high = self.ranges.of(value)
-        return max(-low - 1, high) <= LARGEST_SIZE
-
-    def _operands_fit(self, node: Node, tensors_too: bool = True) -> bool:
-        named = operands(node)
-        numbers = [named.get(name) for name in ("other", "min", "max", "start", "end", *FILLS.values())]
-        sized = [each for each in numbers if isinstance(each, int | torch.SymInt)]
-        values = [each for each in node.all_input_nodes if _is_int64(each) and tensors_too]
-        return all(map(self.fits, [*values, *(sized if operator_of(node) not in MOVES else ())]))
 
     def _narrowed(self, arguments: Any) -> Any:
         return map_arg(arguments, lambda each: self.converted(each) if _is_int64(each) else each)
@@ -75,37 +89,53 @@ class _Narrowing:
 
     def _convert(self, node: Node, dtype: torch.dtype, build: Builder) -> Node:
         name = operator_of(node)
-        if name in MOVES or (name in CASTS and _is_int64(first_input(node))):
+        if name in MOVES | SPLITS or (name in CASTS and _is_int64(first_input(node))):
             source = self.converted(first_input(node), dtype)
             return source if name in CASTS else build(node.target, source, *node.args[1:], **node.kwargs)
+        if node.target is operator.getitem and operator_of(first_input(node)) in SPLITS:
+            return build(node.target, self.converted(first_input(node), dtype), node.args[1])
+        if node.op != "call_function":
+            return build.cast(node, dtype)
         if dtype != torch.int32:
-            return build.cast(self.converted(node) if self.fits(node) else node, dtype)
+            return build.cast(self.converted(node) if self.proofs.fit([node]) else node, dtype)
         if name in CASTS:
             return build.cast(first_input(node), dtype)
-        if name in ("arange", "full", "scalar_tensor") and self.fits(node) and self._operands_fit(node):
+        if _is_clamped_float(node):
+            return build.cast(build.again(node, self=first_input(first_input(node))), dtype)
+        if name in _MAKERS and self.proofs.fit([node, *_numbers(node)]):
             return self._with_narrow_operands(node, build, dtype=dtype)
-        if name in ("sum", "cumsum") and self.fits(node) and not is_float(source := first_input(node)):
+        if name in ("sum", "cumsum") and not is_float(source := first_input(node)):
             terms = self.converted(source) if _is_int64(source) else build.cast(source, dtype)
             return build(node.target, terms, *node.args[1:], **{**node.kwargs, "dtype": dtype})
-        if name in _MODULAR | _ORDERED and self._operands_fit(node, tensors_too=name not in _MODULAR):
+        if name in _MODULAR | _ORDERED and self.proofs.fit(
+            _numbers(node) if name in _MODULAR else _wide_operands(node)
+        ):
             return build.cast(self._with_narrow_operands(node, build), dtype)
         return build.cast(node, dtype)
 
     def serve(self, node: Node) -> bool:
-        """Gives ``node`` int32 operands if its result stays the same. Returns whether the graph changed."""
+        """Gives ``node`` int32 operands where its result stays the same. Returns whether it changed."""
         name, build = operator_of(node), Builder(node, self.fake_mode, self.ops)
+        changed = name in _INDICES
         if name in _INDICES:
             position = list(operands(node)).index(_INDICES[name])
             indices = self._narrowed(node.args[position])
             if name in _TAKE_INT64_ONLY:
                 indices = build.cast(indices, torch.int64)
             node.update_arg(position, indices)
+        elif name in _POSITIONS and self.proofs.fit(_wide_operands(node)):
+            node.update_arg(0, self._narrowed(node.args[0]))
             return True
-        if _is_int64(node) or not is_tensor(node):
-            return False
+        if changed or _is_int64(node) or not is_tensor(node):
+            return changed
+        is_elementwise = name in COMPARISONS or torch.Tag.pointwise in aten_op(node.target).tags
         if name in CASTS:
             result = self.converted(first_input(node), dtype_of(node))
-        elif (name in COMPARISONS or (name in ARITHMETIC and is_float(node))) and self._operands_fit(node):
+        elif name == "full_like":
+            result = build(
+                self.ops.full.default, list(node.meta["val"].shape), node.args[1], dtype=dtype_of(node)
+            )
+        elif (is_elementwise or name == "any") and self.proofs.fit(_wide_operands(node)):
             result = self._with_narrow_operands(node, build)
         else:
             return False
@@ -115,11 +145,7 @@ class _Narrowing:
 
 def _through_int32(module: GraphModule, fake_mode: Any) -> bool:
     """Casts each ``argmax`` to int32 and back. Arm delegates one only if its readers all cast it to int32."""
-    calls = [
-        each
-        for each in module.graph.nodes
-        if operator_of(each) == "argmax" and operands(each)["dim"] is not None
-    ]
+    calls = [each for each in module.graph.nodes if operator_of(each) in _POSITIONS]
     quantized = [each for each in calls if first_input(each).target == DEQUANTIZE]
     for node in quantized:  # The integers have the same order.
         node.update_arg(0, first_input(first_input(node)))
@@ -142,11 +168,9 @@ class NarrowInt64Pass(GraphPass):
 
     is_optional = True
 
-    def _data(self, module: GraphModule, node: Node) -> torch.Tensor | None:
-        if node.op == "get_attr" and node.target not in state_of(module):
-            return operator.attrgetter(node.target)(module)  # type: ignore[arg-type]
-        is_root = self.exported_program and module is self.exported_program.graph_module
-        return constant_data(self.exported_program, node) if is_root else None
+    def call(self, graph_module: GraphModule) -> PassResult:
+        self._root = graph_module
+        return super().call(graph_module)
 
     def is_due(self, module: GraphModule) -> bool:
         return any(map(_is_int64, module.graph.nodes))
@@ -154,7 +178,14 @@ class NarrowInt64Pass(GraphPass):
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
         modified, nodes = _through_int32(module, fake_mode), list(module.graph.nodes)
         readers = [each for each in nodes if operator_of(each) and any(map(_is_int64, each.all_input_nodes))]
-        narrowing = _Narrowing(module, ValueRanges(nodes, lambda node: self._data(module, node)), fake_mode)
+        proofs = Int32Proofs(nodes, Store(module, self.exported_program), has_inputs=module is self._root)
+        narrowing = _Narrowing(module, proofs, fake_mode)
         for reader in readers:
-            modified |= narrowing.serve(reader)
+            try:
+                modified |= narrowing.serve(reader)
+            except Exception as error:
+                error.node = reader  # type: ignore[attr-defined]
+                raise
+        old = set(nodes)
+        proofs.note_on([each for each in module.graph.nodes if each not in old])
         return modified

@@ -13,7 +13,7 @@ from torch.fx import GraphModule, Node
 from arm_passes.passes.base.constants import LONGEST_TABLE, add_constant, constant_data
 from arm_passes.passes.base.nodes import dtype_of, first_input, is_float, operands, shape_of
 from arm_passes.passes.base.quantized import is_computable
-from arm_passes.passes.base.rewrite import LEAVE, TAKE, Answer, Builder, Rewrite
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, TAKE, Answer, Builder, Rewrite
 from arm_passes.passes.base.size_tensors import quotient
 from arm_passes.passes.base.slices import gathered
 from arm_passes.passes.base.value_ranges import ValueRanges
@@ -77,6 +77,35 @@ class WrapNegativeIndicesPass(Rewrite):
         ]
         node.update_arg(1, indices)
         return node if indices != given else None
+
+
+class FlattenPutIndicesPass(Rewrite):
+    """Gives ``index_put`` indices of one axis, which are all that stock's lowering takes."""
+
+    targets = (edge.index_put.default,)
+
+    def decide(self, node: Node) -> Answer:
+        indices = _indices(node).values()
+        are_positions = all(dtype_of(each) in (torch.int32, torch.int64) for each in indices)
+        return REWRITE if are_positions and any(len(shape_of(each)) > 1 for each in indices) else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        x, given, values, _ = operands(node).values()
+        indices = _indices(node)
+        shape, first = list(torch.broadcast_shapes(*map(shape_of, indices.values()))), min(indices)
+        others = [size for axis, size in enumerate(shape_of(x)) if axis not in indices]
+        first = first if max(indices) - first < len(indices) else 0  # As in reading, axes apart go first.
+
+        def flat(tensor: Node, head: list[Size], tail: list[Size]) -> Node:
+            whole = [*head, *shape, *tail]
+            return build.view(
+                build.expand(build.ranked(tensor, len(whole)), whole), [*head, math.prod(shape), *tail]
+            )
+
+        stored = flat(_stored(values), others[:first], others[first:])
+        if values.target == DEQUANTIZE:
+            stored = build(DEQUANTIZE, stored, *values.args[1:], **values.kwargs)
+        return build.again(node, indices=[each and flat(each, [], []) for each in given], values=stored)
 
 
 class DecomposeDynamicIndexPass(Rewrite):

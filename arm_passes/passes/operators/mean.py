@@ -20,7 +20,10 @@ class DecomposeDynamicMeanPass(Rewrite):
 
     def decide(self, node: Node) -> Answer:
         if is_dynamic(reduced_count(node)) and is_quantized(node) and not scales_by_size(node):
-            raise Declined("a quantized mean over a dynamic axis needs arm_passes' quantizer")
+            raise Declined(
+                "it is a mean over a dynamic axis that arm_passes' quantizer did not prepare; "
+                "use that quantizer, and do not exclude the mean or the operator that it is part of"
+            )
         is_due = touches_dynamic(node) or not shape_of(first_input(node))
         return REWRITE if is_due and not is_quantized(node) else LEAVE
 

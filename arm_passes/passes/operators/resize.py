@@ -41,6 +41,7 @@ from arm_passes.upstream.torch_private import real_tensors
 _WEIGHT = 1024  # An int8 blend has ten binary places on each axis.
 _FINEST = 2**19  # The largest denominator for which twice its product with _WEIGHT fits int32.
 _SMALL_IMAGE = 128  # Height plus width, up to which torch takes its kernel for small results.
+_LEAST_RATIO, _GREATEST_RATIO = 1 / 16, 256  # TOSA's limits on the factor of RESIZE.
 _LARGEST_RESIZE = 16384  # TOSA's limit on an axis of RESIZE.
 
 
@@ -106,6 +107,8 @@ def _is_beyond_stock(node: Node) -> bool:
             if corners or not has_fixed_ratio or (factor or 1) % 1:
                 return True
         elif factor and not corners and not math.isclose(int(before) * factor, int(after), rel_tol=1e-7):
+            return True
+        if not _LEAST_RATIO < bounds(after)[0] / bounds(before)[0] <= _GREATEST_RATIO:
             return True
         if corners is None and _rounds_otherwise(before, after, factor):
             return True

@@ -10,7 +10,7 @@ from torch.fx import Node
 from arm_passes.passes.base.nodes import aten, is_quantized, operands, shape_of
 from arm_passes.passes.base.quantized import is_computable
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, TAKE, Answer, Builder, Respelling, Rewrite
-from arm_passes.passes.base.slices import without_row
+from arm_passes.passes.base.slices import padded, without_row
 from arm_passes.upstream.arm import edge
 
 
@@ -72,3 +72,26 @@ class TransposedConvAsTwoDimensionalPass(Rewrite):
         x, weight = (build.view(each, [*shape_of(each)[:2], 1, shape_of(each)[2]]) for each in (x, weight))
         window = [1, *stride], [0, *padding], [1, 1], True, [0, *extra]
         return build.view(build(node.target, x, weight, bias, *window, groups), shape_of(node))
+
+
+class UndilateTransposedConvPass(Respelling):
+    """Spreads the kernel of a dilated transposed convolution out with zeros, since TOSA's has no dilation."""
+
+    targets = (aten.conv_transpose1d.default, aten.conv_transpose2d.input)
+
+    def decide(self, node: Node) -> Answer:
+        return REWRITE if max(operands(node)["dilation"], default=1) > 1 else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        x, weight, bias, stride, padding, extra, groups, dilation = operands(node).values()
+        rank = len(shape_of(weight)) - 2
+        dilation, extra, stride = (list(each) * (rank // len(each)) for each in (dilation, extra, stride))
+        for index, gap in enumerate(dilation):
+            axis, shape = index + 2, shape_of(weight)
+            taps = padded(build, build(aten.unsqueeze.default, weight, axis + 1), axis + 1, 0, gap - 1)
+            spread = build.view(taps, [*shape[:axis], shape[axis] * gap, *shape[axis + 1 :]])
+            # Without a dilation, torch takes only an output padding below the stride. More zeros do the same.
+            zeros = extra[index] if extra[index] >= stride[index] else 0
+            weight = build.slice(spread, axis, 0, (shape[axis] - 1) * gap + 1 + zeros)
+            extra[index] -= zeros
+        return build(node.target, x, weight, bias, stride, padding, extra, groups, [1] * rank)

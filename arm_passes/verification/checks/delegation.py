@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from arm_passes.lowering.records import CpuOperator
 from arm_passes.model.lower import Method
 from arm_passes.model.words import count
+from arm_passes.passes.integers.input_bounds import narrowest
 from arm_passes.verification.report.data import Finding, Outcome
 
 
@@ -26,6 +27,15 @@ def not_allowed(operators: Sequence[CpuOperator], allowed: Sequence[str]) -> lis
         if others
         else []
     )
+
+
+def _bounds_on_inputs(methods: Sequence[Method]) -> list[str]:
+    bounds = narrowest([method.input_bounds for method in methods])
+    return [
+        f"Arithmetic on the input '{name}' runs in int32. It is exact for values from -{bound:,} to "
+        f"{bound:,}, and nothing checks that at run time."
+        for name, bound in bounds.items()
+    ]
 
 
 def check_delegation(
@@ -57,4 +67,4 @@ def check_delegation(
     summary = f"{count(delegates, 'delegate')} with {share}"
     summary = f"{count(len(methods), 'bucket')}, {summary}" if methods[0].shapes else summary
     facts = {"delegates": delegates, "delegated_operators": delegated, "cpu_operators": left}
-    return Outcome("lower", summary, findings, facts=facts)
+    return Outcome("lower", summary, findings, facts=facts, notes=_bounds_on_inputs(methods))

@@ -8,7 +8,7 @@ from tests.passes.checks import check_declined
 
 
 def test_positions_that_may_not_fit_int32_are_declined():
-    check_declined("positions in int64", unbounded(lambda x: F.pad(x, (0, 0, 1, 1)).tril()))
+    check_declined("declare a maximum for its sizes", unbounded(lambda x: F.pad(x, (0, 0, 1, 1)).tril()))
 
 
 def test_sizes_do_not_enter_control_flow():

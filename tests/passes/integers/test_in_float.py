@@ -49,6 +49,6 @@ def test_alone(case):
     check_alone(IntegersInFloatPass, case)
 
 
-def test_a_sum_of_large_integers_is_declined():
-    case = _one("", lambda x: x.sum(1, dtype=torch.int32), SEQ, T, vocab={0: 9})
-    check_declined_alone("integers of up to 24 bits", IntegersInFloatPass, case)
+def test_a_sum_of_too_many_integers_is_declined():
+    case = _one("", lambda x: x.sum(0, dtype=torch.int32), (2**20, "t"), {"t": (2, 3)}, vocab={0: 9})
+    check_declined_alone("sums at most 1,048,575 integers", IntegersInFloatPass, case)

@@ -1,0 +1,89 @@
+"""Proves that values fit int32, if need be by assuming a bound on the program's integer inputs.
+
+Ids and masks come as int64, so nothing that is computed from them fits by its dtype alone. The bound is the
+widest at which all such values fit. A value that does not fit at ``LEAST_BOUND`` stays int64.
+"""
+
+import bisect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from arm_passes.passes.base.constants import Store
+from arm_passes.passes.base.nodes import dtype_of, is_tensor
+from arm_passes.passes.base.value_ranges import ValueRanges
+from arm_passes.symbolic.ranges import LARGEST_SIZE
+
+LEAST_BOUND = 2**16 - 1
+# Kept in meta["custom"], the one entry that survives the export after quantization.
+_KEY = "arm_passes_input_bounds"
+
+
+def _fits(ranges: ValueRanges, value: Any) -> bool:
+    low, high = ranges.of(value)
+    return max(-low - 1, high) <= LARGEST_SIZE
+
+
+def _sources(values: Iterable[Node]) -> set[Node]:
+    """``values``, and the tensors whose range goes into theirs."""
+    found, pending = set(values), list(values)
+    while pending:
+        read = pending.pop().all_input_nodes
+        new = {each for each in read if not is_tensor(each) or dtype_of(each) != torch.bool} - found
+        found |= new
+        pending += [each for each in new if not isinstance(each.meta.get("val"), torch.SymInt)]
+    return found
+
+
+class Int32Proofs:
+    """``has_inputs`` is false for a branch, whose inputs are not the program's."""
+
+    def __init__(self, nodes: list[Node], store: Store, has_inputs: bool) -> None:
+        self._nodes, self._store, self._relied = nodes, store, set[Node]()
+        self._inputs = [node for node in nodes if has_inputs and store.is_input(node) and _is_wide(node)]
+        self._proved = ValueRanges(nodes, store.data)
+        self._at_least = self._assuming(LEAST_BOUND, nodes) if self._inputs else self._proved
+
+    def _assuming(self, bound: int, nodes: list[Node]) -> ValueRanges:
+        return ValueRanges(nodes, self._store.data, dict.fromkeys(self._inputs, (-bound, bound)))
+
+    def fit(self, values: list[Any]) -> bool:
+        """Whether all ``values`` fit. The caller relies on a yes."""
+        if not all(_fits(self._at_least, each) for each in values):
+            return False
+        self._relied.update(each for each in values if not _fits(self._proved, each))
+        return True
+
+    def note_on(self, nodes: list[Node]) -> None:
+        """Records the bound that was relied on, if any, where ``assumed_bounds`` finds it."""
+        if not self._relied:
+            return
+        sources = _sources(self._relied)
+        cone = [node for node in self._nodes if node in sources]
+
+        def is_too_wide(bound: int) -> bool:
+            ranges = self._assuming(bound, cone)
+            return not all(_fits(ranges, each) for each in self._relied)
+
+        bound = bisect.bisect_left(range(LARGEST_SIZE + 1), True, LEAST_BOUND, key=is_too_wide) - 1
+        found = {each.name: bound for each in self._inputs if each in sources}
+        for node in nodes:
+            custom = node.meta.get("custom", {})
+            node.meta["custom"] = {**custom, _KEY: narrowest([custom.get(_KEY, {}), found])}
+
+
+def _is_wide(node: Node) -> bool:
+    return is_tensor(node) and dtype_of(node) in (torch.int32, torch.int64)
+
+
+def narrowest(bounds: list[Mapping[str, int]]) -> dict[str, int]:
+    """The least bound that each input has."""
+    pairs = sorted((pair for each in bounds for pair in each.items()), reverse=True)
+    return dict(sorted(dict(pairs).items()))
+
+
+def assumed_bounds(module: GraphModule) -> dict[str, int]:
+    """For each input on which the program's int32 arithmetic rests, the magnitude that it may not exceed."""
+    return narrowest([node.meta.get("custom", {}).get(_KEY, {}) for node in module.graph.nodes])

@@ -1,0 +1,31 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.passes.matrix import IMAGE, SEQ, SQUARE, case, check_one_delegate, in_every_mode
+
+
+def between_linears(name, function, width):
+    return case(
+        name, lambda x, a, b: b(function(a(x))), layers=lambda: [nn.Linear(8, 8), nn.Linear(width, 4)]
+    )
+
+
+@in_every_mode(
+    between_linears("split_by_indices", lambda x: torch.tensor_split(x, [4], 2)[0].transpose(0, 1), 4),
+    between_linears("patches", lambda x: x.unfold(-1, 4, 2), 4),
+    between_linears("stacked", lambda x: torch.hstack([x, x.fliplr()]), 8),
+    between_linears("interpolated", lambda x: torch.addcmul(x, x, x.tanh(), value=0.5), 8),
+    case("unfold_image", lambda x: F.unfold(x, 3, padding=1, stride=2), IMAGE, ranges=SQUARE),
+    case(
+        "global_pool_3d",
+        lambda x, conv: F.adaptive_avg_pool3d(conv(x), 1),
+        (1, 3, "t", 4, 4),
+        layers=lambda: [nn.Conv3d(3, 4, 1)],
+    ),
+    case("scaled_sums", lambda x, y: torch.rsub(torch.add(x, y, alpha=3), y, alpha=-2), SEQ, SEQ),
+    case("sign", lambda x: torch.where(x.permute(0, 2, 3, 1) < 0.9, 1.0, -1.0), IMAGE, ranges=SQUARE),
+    quick=["split_by_indices-int8", "sign-int8"],
+)
+def test_one_delegate(executor, case, target, static):
+    check_one_delegate(executor, case, target, static, least_sqnr=10)
