@@ -18,7 +18,7 @@ $(error EXECUTORCH=$(EXECUTORCH) is not supported; choose 1.6, 1.5 or 1.4)
 endif
 
 .PHONY: verify test test-release test-next-torch test-slow test-patches test-vgf test-generated test-upstream
-.PHONY: opinfo mutants test-operators test-retrace lint models compare bench clean
+.PHONY: opinfo mutants test-operators test-retrace lint models zoo compare bench clean
 
 verify: $(VENV)/ready
 	$(BIN)/python scripts/verify_arm.py examples/strided_conv.py --target TOSA-1.1+INT+shape
@@ -75,7 +75,10 @@ models: $(VENV)/models
 compare: $(VENV)/ready
 	$(BIN)/python -m benchmarks.corpus $(ARGS)
 
-bench: $(VENV)/models
+zoo: $(VENV)/zoo
+	$(BIN)/python -m benchmarks.zoo.run $(ARGS)
+
+bench: $(VENV)/models $(VENV)/zoo
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 clean:
@@ -97,6 +100,6 @@ $(NEXT)/ready: pyproject.toml $(wildcard constraints/*.txt) | $(UV)
 	$(UV) pip install --quiet --python $(NEXT)/bin/python --no-deps --editable .
 	touch $@
 
-$(VENV)/models $(VENV)/vgf: $(VENV)/ready
+$(VENV)/models $(VENV)/vgf $(VENV)/zoo: $(VENV)/ready
 	$(INSTALL) --editable ".[dev,ethos-u,$(notdir $@)]"
 	touch $@

@@ -4,14 +4,12 @@ import argparse
 import gc
 import hashlib
 import logging
-import multiprocessing
 import resource
 import runpy
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -19,6 +17,8 @@ from torch import nn
 import arm_passes
 from arm_passes.symbolic import materialize_symints
 from benchmarks import accuracy, buckets, corpus
+from benchmarks.forks import isolated
+from benchmarks.zoo import run as zoo
 from tests import harness
 from tests.symbolic.graphs import Symbols
 
@@ -30,12 +30,6 @@ class Cost(NamedTuple):
     peak_megabytes: float
     digest: str
     operators: int
-
-
-def _isolated(function: Callable[..., Any], *args: Any) -> Any:
-    """Runs in a fork, so that each measurement starts from the same caches and has its own peak."""
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def _cost(program: torch.export.ExportedProgram, stock: bool) -> Cost:
@@ -54,7 +48,7 @@ def _model_cost(name: str, stock: bool) -> Cost:
 def static_models() -> None:
     """``to_edge_transform_and_lower`` on MiniLM and ResNet-50 at one size."""
     rows = {
-        name: [_isolated(_model_cost, name, stock) for stock in (False, True)]
+        name: [isolated(_model_cost, name, stock) for stock in (False, True)]
         for name in ("minilm", "resnet50")
     }
     for name, (ours, stock) in rows.items():
@@ -77,7 +71,7 @@ def _stack_cost(layers: int) -> Cost:
 
 def depth() -> None:
     """A dynamic stack of convolutions, and one ten times as deep."""
-    shallow, deep = (_isolated(_stack_cost, layers).seconds for layers in (20, 200))
+    shallow, deep = (isolated(_stack_cost, layers).seconds for layers in (20, 200))
     print(f"200 layers against 20: time {deep / shallow:.1f}")
 
 
@@ -139,7 +133,7 @@ def _failures_seconds(count: int) -> float:
 def failures() -> None:
     """Finding the operators that cannot be lowered, in one partition."""
     _failures_seconds(1)
-    seconds = {count: _isolated(_failures_seconds, count) for count in (4, 8, 16, 32, 64)}
+    seconds = {count: isolated(_failures_seconds, count) for count in (4, 8, 16, 32, 64)}
     each = ", ".join(f"{count}: {time / count / (seconds[4] / 4):.2f}" for count, time in seconds.items())
     print(f"time for each operator that fails, against that with 4 of them. {each}")
 
@@ -165,6 +159,7 @@ def memory() -> None:
 
 SECTIONS: dict[str, Callable[[], None]] = {
     "models": static_models,
+    "zoo": zoo.report_times,
     "depth": depth,
     "materialization": materialization,
     "workers": workers,

@@ -1,0 +1,1 @@
+"""Small copies of architectures from transformers, timm and torchvision. See docs/zoo.md."""
