@@ -36,11 +36,15 @@ _FOR_SHARED_STATE = (
 
 @dataclass(frozen=True)
 class BucketedProgram:
-    """The bytes of a ``.pte``, its manifest, and the ``methods`` by name as they were before serializing."""
+    """The bytes of a ``.pte``, its manifest, and the ``methods`` by name as they were before serializing.
+
+    ``stored`` has the methods as the file holds them, which differ if they share their weights.
+    """
 
     pte: bytes = field(repr=False)
     manifest: Manifest
     methods: dict[str, Method] = field(repr=False)
+    stored: tuple[Method, ...] = field(repr=False)
 
     def files(self, path: str | os.PathLike[str]) -> dict[Path, bytes]:
         return {Path(path): self.pte, manifest_path(path): self.manifest.to_json().encode()}
@@ -119,8 +123,10 @@ def _field(stored: dict[str, tuple[int, Any]], name: str) -> Shapes:
 
 
 def _serialized(methods: Sequence[Method], outline: Manifest, packing: Packing) -> BucketedProgram:
-    copies = {method.name: copy_sharing_weights(method.lowered) for method in methods}
-    shared = sharing.share_weights(methods, copies) if packing.share_weights else {}
+    stored, shared = sharing.with_one_block(methods) if packing.share_weights else (list(methods), {})
+    copies = {method.name: copy_sharing_weights(method.lowered) for method in stored}
+    if any(shared.values()):
+        sharing.store_once(stored, copies)
     serialized = serialize(copies, packing.share_state)
     by_name = {plan.name: plan for plan in serialized.executorch_program.execution_plan}
     plans = [by_name[method.name] for method in methods]
@@ -159,4 +165,4 @@ def _serialized(methods: Sequence[Method], outline: Manifest, packing: Packing) 
         kernels=tuple(kernels),
     )
     check_feedback(manifest)
-    return BucketedProgram(pte, manifest, {method.name: method for method in methods})
+    return BucketedProgram(pte, manifest, {method.name: method for method in methods}, tuple(stored))

@@ -23,7 +23,7 @@ from arm_passes.upstream.formats.ethos_u_blocks import ALIGNMENT, Block, read_bl
 CAN_SHARE_WEIGHTS = RELEASE >= (1, 5)
 """Whether the Ethos-U runtime can look a block of vela's output up in the program's named data."""
 
-_WEIGHTS = "weight_data"
+_COMMANDS, _WEIGHTS = "cmd_data", "weight_data"
 _PLACEMENT = b"buckets"
 
 
@@ -169,6 +169,21 @@ def recording_compilations(family: str) -> Iterator[Callable[[Any], Compilation]
         yield look_up
     finally:
         _compilations.reset(token)
+
+
+def commands_of(delegate: Any) -> bytes:
+    """What an Ethos-U delegate gives the driver to run."""
+    return next(
+        each.payload for each in read_blocks(bytes(delegate.processed_bytes)) if each.name == _COMMANDS
+    )
+
+
+def replace_stream(delegate: Any, commands: bytes, weights: bytes) -> None:
+    """Gives an Ethos-U delegate other commands, and the constants that they read."""
+    new, blocks = {_COMMANDS: commands, _WEIGHTS: weights}, read_blocks(bytes(delegate.processed_bytes))
+    delegate._processed_bytes = b"".join(
+        each._replace(payload=new.get(each.name, each.payload)).encoded() for each in blocks
+    )
 
 
 def move_weights_to_named_data(delegate: Any) -> None:

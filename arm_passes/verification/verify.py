@@ -114,7 +114,12 @@ class Pipeline:
         if self.target.family == "EthosU":
             with log.running("command-stream"):
                 outcome, is_unchecked = check_streams(
-                    pte, methods, calls, executor, self.target.compile_spec.compiler_flags
+                    pte,
+                    methods,
+                    bucketed.stored if bucketed else methods,
+                    calls,
+                    executor,
+                    self.target.compile_spec.compiler_flags,
                 )
                 log.record(outcome)
             if outcome.findings:

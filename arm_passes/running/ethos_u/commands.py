@@ -59,7 +59,7 @@ _SHORT_REGISTERS = _numbered(
     }
 )
 # These take two words. The register gets the second word, and the parameter from bit 32 up.
-_LONG_REGISTERS = _numbered(
+LONG_REGISTERS = _numbered(
     {
         0: _each("IFM", _ADDRESSES),
         16: _each("OFM", _ADDRESSES),
@@ -120,8 +120,8 @@ def operations(
         word, second = words[at], words[min(at + 1, len(words) - 1)]
         code, is_long, parameter = bits(word, 0, 10), bits(word, 14, 2), word >> 16
         at += 2 if is_long else 1
-        if is_long and code in _LONG_REGISTERS:
-            registers[_LONG_REGISTERS[code]] = parameter << 32 | second
+        if is_long and code in LONG_REGISTERS:
+            registers[LONG_REGISTERS[code]] = parameter << 32 | second
         elif is_long and code == _BRANCH:
             if (branches := branches + 1) > MOST_BRANCHES:
                 raise UnsupportedStreamError(f"more than {MOST_BRANCHES} branches in one run")

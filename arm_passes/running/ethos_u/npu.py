@@ -36,6 +36,11 @@ class Npu(ABC):
         )
 
     def run(self, words: list[int]) -> None:
+        for name, parameter in operations(words, self.registers, lambda: self.condition):
+            self.step(name, parameter)
+
+    def step(self, name: str, parameter: int) -> None:
+        """Runs one operation, with the registers as they are."""
         kernels = {
             "CONV": self.convolve,
             "DEPTHWISE": self.convolve_depthwise,
@@ -43,16 +48,15 @@ class Npu(ABC):
             "ELEMENTWISE": self.elementwise,
             "RESIZE": self.resize,
         }
-        for name, parameter in operations(words, self.registers, lambda: self.condition):
-            if name in kernels:
-                kernels[name](parameter)
-                if not self.is_chained(self.ofm):  # A chain counts as one kernel.
-                    self.memory.issue("kernel")
-            elif name == "DMA_START":
-                self.transfer()
-                self.memory.issue("DMA")
-            else:
-                self.memory.wait("DMA" if name == "DMA_WAIT" else "kernel", parameter)
+        if name in kernels:
+            kernels[name](parameter)
+            if not self.is_chained(self.ofm):  # A chain counts as one kernel.
+                self.memory.issue("kernel")
+        elif name == "DMA_START":
+            self.transfer()
+            self.memory.issue("DMA")
+        else:
+            self.memory.wait("DMA" if name == "DMA_WAIT" else "kernel", parameter)
 
     @abstractmethod
     def transfer(self) -> None:

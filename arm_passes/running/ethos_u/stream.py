@@ -14,7 +14,7 @@ from arm_passes.running.ethos_u.npu import Npu
 from arm_passes.running.ethos_u.u55 import U55, U65
 from arm_passes.running.ethos_u.u85 import U85
 
-_NPUS: dict[int, type[Npu]] = {0: U55, 1: U65, 2: U85}
+NPUS: dict[int, type[Npu]] = {0: U55, 1: U65, 2: U85}
 _AMPLE_FAST_BYTES = 1 << 28
 
 TensorType = tuple[Sequence[int], Any]
@@ -73,7 +73,7 @@ def run_stream(
 ) -> list[np.ndarray]:
     """The outputs for ``inputs``. Without ``output_types`` they are signed integers in vela's shapes."""
     hardware, words = read_payload(stream.payload)
-    if hardware.product not in _NPUS:
+    if hardware.product not in NPUS:
         raise UnsupportedStreamError(f"the NPU with product number {hardware.product}")
     if output_types is None:
         output_types = [(port.shape, f"<i{port.element_bytes}") for port in stream.outputs]
@@ -84,5 +84,5 @@ def run_stream(
     for place, values in zip(places, inputs, strict=True):
         place[...] = values
     regions = {CONSTANTS: np.frombuffer(stream.constants, np.uint8), SCRATCH: scratch, FAST_SCRATCH: fast}
-    _NPUS[hardware.product](hardware, regions, _decoded_weights(stream.constants)).run(words)
+    NPUS[hardware.product](hardware, regions, _decoded_weights(stream.constants)).run(words)
     return [each.copy() for each in results]

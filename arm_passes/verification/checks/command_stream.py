@@ -96,12 +96,25 @@ def _as_stored(delegate: Any, candidates: Sequence[StoredDelegate]) -> StoredDel
 
 
 def check_streams(
-    pte: bytes, methods: Sequence[Method], calls: RecordedCalls, executor: Executor, flags: list[str]
+    pte: bytes,
+    methods: Sequence[Method],
+    as_stored: Sequence[Method],
+    calls: RecordedCalls,
+    executor: Executor,
+    flags: list[str],
 ) -> tuple[Outcome, bool]:
-    """Also tells whether the only findings are streams that could not be run. ``flags`` are vela's."""
+    """Also tells whether the only findings are streams that could not be run. ``flags`` are vela's.
+
+    ``as_stored`` has the same methods as the file holds them, with their streams moved onto shared weights.
+    """
     stored, unchecked, runs = read_methods(pte), [], 0
+    moved = {
+        a: b
+        for x, y in zip(methods, as_stored, strict=True)
+        for a, b in zip(x.delegates, y.delegates, strict=True)
+    }
     for method, delegate in ((owner, each) for owner in methods for each in owner.delegates):
-        shapes, own = method.shapes or None, _as_stored(delegate, stored[method.name].delegates)
+        shapes, own = method.shapes or None, _as_stored(moved[delegate], stored[method.name].delegates)
         try:
             if not calls.of[delegate]:
                 raise UncheckedStreamError("no input reached it")

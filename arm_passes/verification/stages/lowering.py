@@ -67,7 +67,7 @@ def serialize_methods(
         pte = serialize({"forward": exir.copy_sharing_weights(methods[0].lowered)}).buffer
         return pte, None, Outcome("to-executorch", f"{len(pte):,} bytes", check_stored_file(pte, methods))
     bucketed = assemble(methods, outline, _packing(job))
-    manifest, findings = bucketed.manifest, check_stored_file(bucketed.pte, methods)
+    manifest, findings = bucketed.manifest, check_stored_file(bucketed.pte, bucketed.stored)
     findings += firmware.check_scratch(manifest, job.options.max_scratch)
     findings += firmware.slower_when_smaller(manifest)
     notes = firmware.strategy_notes(manifest, job.target) + firmware.feedback_notes(job.model, manifest)
