@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec
@@ -103,34 +104,55 @@ def build_time() -> None:
     print(f"16 buckets against each from the start: time {ours / theirs:.2f}, cycles at most {most:.3f}")
 
 
-def _sharing(make: Callable[[], nn.Module], targets: list[str], sides: tuple[int, ...]) -> None:
-    shapes = [(1, 3, side, side) for side in sides]
-    for target in targets:
-        with muted():
-            apart, shared = (
-                compile_buckets(
-                    _export(make, sides[0]),
-                    EthosUCompileSpec(target),
-                    shapes,
-                    calibration="example",
-                    share_weights=each,
-                )
-                for each in (False, True)
-            )
-        one = len(apart.only(next(iter(apart.methods))).pte)
-        cycles = [a / b for a, b in zip(_cycles(shared), _cycles(apart), strict=True)]
-        print(
-            f"{make.__name__} on {target}, four buckets against one of {one:,} bytes: apart "
-            f"{len(apart.pte) / one:.2f}, shared {len(shared.pte) / one:.2f}; "
-            f"cycles when shared {min(cycles):.2f} to {max(cycles):.2f}",
-            flush=True,
+def _sharing(
+    name: str, export: Callable[[], ExportedProgram], target: str, shapes: list[tuple[int, ...]]
+) -> None:
+    options: dict[str, Any] = {"calibration": "example", "trials": 0}
+    with muted():
+        apart, shared = (
+            compile_buckets(export(), EthosUCompileSpec(target), shapes, share_weights=each, **options)
+            for each in (False, True)
         )
+    one = len(apart.only(next(iter(apart.methods))).pte)
+    cycles = [a / b for a, b in zip(_cycles(shared), _cycles(apart), strict=True)]
+    print(
+        f"{name} on {target}, four buckets against one of {one:,} bytes: apart "
+        f"{len(apart.pte) / one:.2f}, shared {len(shared.pte) / one:.2f}; "
+        f"cycles when shared {min(cycles):.2f} to {max(cycles):.2f}",
+        flush=True,
+    )
+
+
+def _sharing_at_sides(make: Callable[[], nn.Module], targets: list[str], sides: tuple[int, ...]) -> None:
+    for target in targets:
+        _sharing(make.__name__, lambda: _export(make, sides[0]), target, [(1, 3, n, n) for n in sides])
 
 
 def shared_weights() -> None:
     for make in (small_cnn, depthwise):
-        _sharing(make, ["ethos-u85-256", "ethos-u65-256", "ethos-u55-128"], (32, 48, 64, 96))
+        _sharing_at_sides(make, ["ethos-u85-256", "ethos-u65-256", "ethos-u55-128"], (32, 48, 64, 96))
 
 
 def shared_resnet() -> None:
-    _sharing(ResNet18, ["ethos-u85-256", "ethos-u55-128"], (64, 96, 128, 160))
+    _sharing_at_sides(ResNet18, ["ethos-u85-256", "ethos-u55-128"], (64, 96, 128, 160))
+
+
+class Encoder(nn.Module):
+    """One transformer layer of width 256, with learned positions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.positions = nn.Parameter(torch.randn(1, 64, 256))
+        self.layer = nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.layer(x + self.positions[:, : x.shape[1]])
+
+
+def shared_encoder() -> None:
+    def export() -> ExportedProgram:
+        torch.manual_seed(0)
+        lengths = ({1: Dim("length", min=4, max=64)},)
+        return torch.export.export(Encoder().eval(), (torch.randn(1, 16, 256),), dynamic_shapes=lengths)
+
+    _sharing("Encoder", export, "ethos-u85-256", [(1, length, 256) for length in (8, 16, 32, 64)])

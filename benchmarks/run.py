@@ -16,7 +16,7 @@ from torch import nn
 
 import arm_passes
 from arm_passes.symbolic import materialize_symints
-from benchmarks import accuracy, buckets, corpus
+from benchmarks import accuracy, buckets, corpus, tiny
 from benchmarks.forks import isolated
 from benchmarks.zoo import run as zoo
 from tests import harness
@@ -170,6 +170,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "buckets": buckets.build_time,
     "sharing": buckets.shared_weights,
     "sharing-resnet": buckets.shared_resnet,
+    "sharing-encoder": buckets.shared_encoder,
+    "tiny": tiny.report,
 }
 
 if __name__ == "__main__":

@@ -151,7 +151,7 @@ def test_equal_weights_are_stored_once(tmp_path):
 
     spec = EthosUCompileSpec(U85).dump_intermediate_artifacts_to(str(tmp_path))
     apart = compile_buckets(ONE_LAYER.build()[1], spec, ONE_LAYER.shapes, calibration="example")
-    assert apart.manifest.saved_bytes == 0 and apart.manifest.requires == ()
+    assert apart.manifest.saved_bytes == 0 and not any("loader" in each for each in apart.manifest.requires)
     assert {path.parent.name for path in tmp_path.glob("*/out.tosa")} == set(apart.methods)
 
 

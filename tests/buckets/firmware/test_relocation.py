@@ -1,0 +1,60 @@
+"""Buckets that have constants of their own still share their weights. Each build runs the moved streams."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+
+from arm_passes.buckets import BucketError, sharing
+from arm_passes.buckets.firmware.relocation import Operation, Read, relocated
+from arm_passes.running.ethos_u.commands import read_payload
+from arm_passes.upstream import hardware
+from tests.buckets.firmware.builds import U85, build
+
+WIDTH = 256
+
+
+class Positioned(nn.Module):
+    """Each length has its own slice of the positions, and its own 1/N."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.positions, self.mix = nn.Parameter(torch.randn(1, 8, WIDTH)), nn.Linear(WIDTH, outputs)
+
+    def forward(self, x):
+        return self.mix(x + self.positions[:, : x.shape[1]]).tanh().mean(1)
+
+
+def shared(target, outputs=48):
+    lengths, samples = ({1: Dim("length", min=1, max=8)},), [(torch.randn(1, n, WIDTH),) for n in (4, 1, 4)]
+    options = {"dynamic_shapes": lengths, "share_weights": True, "trials": 0}
+    return build(Positioned(outputs), samples, target, [(1, 1, WIDTH), (1, 4, WIDTH)], **options)
+
+
+def test_a_register_that_served_two_regions_is_set_again():
+    source, start, stop = 48 | 1 << 14, 16, 0
+
+    def payload(*words):
+        return b"COP1" + np.array([1, 0, 0, len(words) << 16 | 2, *words], "<u4").tobytes()
+
+    traced = [Operation([Read("DMA_SRC", 32, 32, 48)], {}), Operation([], {"DMA_SRC": 32})]
+    moved = relocated(payload(source, 32, start, start, stop), traced, lambda address: address + 64)
+    assert read_payload(moved)[1] == [source, 96, start, source, 32, start, stop]
+
+
+if hardware.CAN_SHARE_WEIGHTS:
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize("target", [U85, "ethos-u65-512"])
+    def test_buckets_with_constants_of_their_own(target, quick_observers):
+        program = shared(target)
+        first, second = (c.weights for each in program.methods.values() for c in each.delegates.values())
+        assert first != second and program.manifest.saved_bytes > 48 * WIDTH * 0.9
+        assert len(program.pte) < len(second) + len(first) * 0.6
+
+    @pytest.mark.slow
+    def test_a_wrong_address_is_found(monkeypatch, quick_observers):
+        monkeypatch.setattr(sharing, "relocated", lambda payload, *_: payload)
+        with pytest.raises(BucketError, match=r"compiles forward_1x\dx256 wrongly"):
+            shared(U85)
