@@ -144,6 +144,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", metavar="FILE", help="write the report as JSON")
     add("--junit", metavar="FILE", help="write the report as JUnit XML")
     add("--reproducers", metavar="FOLDER", help=f"where faults are saved (default: {_REPRODUCERS})")
+    add(
+        "--reduce-seconds",
+        type=float,
+        metavar="SECONDS",
+        help=f"time for reducing a fault to a few operators; 0 for none (default: {Options.reduce_seconds})",
+    )
     add("-v", "--verbose", action="store_true", help="show tracebacks and the logs of ExecuTorch")
     return parser
 

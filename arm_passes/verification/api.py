@@ -25,6 +25,7 @@ from arm_passes.verification.inputs.model_files import open_source
 from arm_passes.verification.inputs.plan import with_sizes
 from arm_passes.verification.inputs.recipe import check_quantizing, split_calibration, target_for
 from arm_passes.verification.options import Options
+from arm_passes.verification.reduce.fault import add_reduced
 from arm_passes.verification.report.report import Report
 from arm_passes.verification.report.reproducer import PROGRAM, read_reproducer, save_reproducer
 from arm_passes.verification.report.stage_log import StageLog
@@ -148,11 +149,17 @@ def _save_reproducer(report: Report, pipeline: Pipeline) -> None:
         options, target=target.name, buckets=list(map(format_shapes, buckets)), **board
     )
     try:
-        report.reproducer = str(
-            save_reproducer(report, options, kept.program, samples, pipeline.source.passes_from)
-        )
+        folder = save_reproducer(report, options, kept.program, samples, pipeline.source.passes_from)
     except OSError as error:
         report.notes.append(f"No reproducer was saved: {summarize(error)}")
+        return
+    report.reproducer = str(folder)
+    try:
+        note = add_reduced(folder, pipeline, options, kept.program, samples[0].inputs) if samples else None
+    except Exception as error:  # The verdict and the full reproducer stand without it.
+        note = f"The reproducer could not be reduced: {summarize(error)}"
+    if note:
+        report.notes.append(note)
 
 
 def _write(report: Report, files: dict[Path, bytes], options: Options) -> None:

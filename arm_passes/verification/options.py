@@ -19,6 +19,7 @@ LEAST_SQNR = 10
 
 LONGEST_TIMEOUT = 1_000_000
 _LEAST = {"min_sqnr": 0, "max_scratch": 1, "trials": 0, "max_elements": 1, "atol": 0, "rtol": 0, "jobs": 1}
+_LEAST |= {"reduce_seconds": 0}
 
 
 def _cores() -> int:
@@ -63,6 +64,7 @@ class Options:
     jobs: int = field(default_factory=_cores)
     timeout: float = 120
     reproducers: PathLike | None = None
+    reduce_seconds: float = 60
     verbose: bool = False
 
     def __post_init__(self) -> None:

@@ -7,6 +7,7 @@ import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -19,6 +20,8 @@ from arm_passes.verification.report.data import ReportData, versions
 
 VERSION = 1
 PROGRAM = "program.pt2"
+REDUCED = "reduced"
+_LISTING = "program.txt"
 _FORMAT = "arm-passes-reproducer"
 _MANIFEST = "reproducer.json"
 _INPUTS = "inputs.pt"
@@ -67,9 +70,25 @@ def save_reproducer(
     """Write a new folder under ``options.reproducers``. ``passes_from`` registers the user's passes."""
     assert options.reproducers is not None
     folder = _new_folder(Path(options.reproducers), Path(report.model).stem)
+    write_reproducer(folder, report, options, program, [each.inputs for each in samples], passes_from)
+    return folder
+
+
+def write_reproducer(
+    folder: Path,
+    report: ReportData,
+    options: Options,
+    program: bytes,
+    inputs: Sequence[Sequence[Any]],
+    passes_from: Path | None,
+    listing: str = "",
+) -> None:
+    """Fills the new ``folder``, or removes it. ``listing`` is the program as text."""
     try:
         (folder / PROGRAM).write_bytes(program)
-        torch.save([tuple(sample.inputs) for sample in samples], folder / _INPUTS)
+        torch.save(list(map(tuple, inputs)), folder / _INPUTS)
+        if listing:
+            (folder / _LISTING).write_text(listing, encoding="utf-8")
         if options.vela_config is not None:
             shutil.copyfile(options.vela_config, folder / _VELA_CONFIG)
         if options.pte is not None:
@@ -93,7 +112,12 @@ def save_reproducer(
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    return folder
+
+
+def as_replayed(options: Options, inputs: Path, **changes: Any) -> Options:
+    """The defaults, with what a reproducer records of ``options``, to run the file ``inputs`` alone."""
+    recorded = {name: getattr(options, name) for name in (*_SETTINGS, "vela_config")}
+    return Options(**recorded | changes, trials=0, input_files=(inputs,))
 
 
 def read_reproducer(folder: Path, options: Options) -> tuple[Options, Path | None]:

@@ -48,9 +48,11 @@ class StageLog:
         self.dimension_names: dict[str, str] = {}
         self.failing_samples: list[Any] = []
 
-    def progress(self, detail: str = "") -> None:
+    def progress(self, detail: str = "", activity: str = "") -> None:
+        """``activity`` names work that is no stage."""
         if self._progress:
-            self._progress(f"{self._current}: {detail}" if detail else self._current)
+            activity = activity or self._current
+            self._progress(f"{activity}: {detail}" if detail else activity)
 
     def record(self, *outcomes: Outcome) -> None:
         """Marks each stage as run; its findings give its status. An empty summary keeps the one before."""

@@ -1,0 +1,1 @@
+"""Reduces a program that shows a fault to the few operators that still show it."""
