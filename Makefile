@@ -18,7 +18,7 @@ $(error EXECUTORCH=$(EXECUTORCH) is not supported; choose 1.6, 1.5 or 1.4)
 endif
 
 .PHONY: verify test test-release test-next-torch test-slow test-patches test-vgf test-generated test-upstream
-.PHONY: opinfo mutants test-operators test-retrace lint models zoo compare bench clean
+.PHONY: opinfo mutants test-operators test-assumptions test-retrace lint models zoo compare bench clean
 
 verify: $(VENV)/ready
 	$(BIN)/python scripts/verify_arm.py examples/strided_conv.py --target TOSA-1.1+INT+shape
@@ -56,6 +56,9 @@ mutants: $(VENV)/ready
 
 test-operators: $(VENV)/ready
 	$(PYTEST) -m sweep tests/passes $(ARGS)
+
+test-assumptions: $(VENV)/ready
+	$(PYTEST) -m sweep tests/assumptions $(ARGS)
 
 test-retrace: $(VENV)/models
 	$(PYTEST) -m sweep tests/upstream/test_retrace.py

@@ -18,14 +18,16 @@ from arm_passes.passes.cpu import pad as cpu_pad
 from arm_passes.passes.cpu import size_powers
 from arm_passes.passes.ethos_u import channel_groups, unread_inputs
 from arm_passes.passes.integers import arithmetic, in_float, int64, narrow_inputs, positions, promotion
-from arm_passes.passes.layout import channels_last, optimize
+from arm_passes.passes.layout import channels_last, inferred_sizes, optimize, repeated_inputs
 from arm_passes.passes.masks import attention, mask_fills
 from arm_passes.passes.numerics import (
     accumulators,
     batch_norm,
+    duplicates,
     elementary,
     exact_tables,
     half_precision,
+    infinite_values,
     moved_scales,
     own_weights,
     quantized_activation,
@@ -50,6 +52,7 @@ from arm_passes.passes.operators import (
 from arm_passes.passes.pools import avg_pool, ceil_pool, max_pool, single_window, window_pools
 from arm_passes.passes.prepare import (
     aliases,
+    arguments,
     composites,
     constant_folding,
     exact_slice,
@@ -58,6 +61,7 @@ from arm_passes.passes.prepare import (
     keep_for_quantization,
     linear_resize,
     rank_zero,
+    strided,
     unknown,
     unquantizable,
     writes,
@@ -125,12 +129,14 @@ TABLE: dict[Stage, list[Row]] = {
         # In place of torchao's fold, and so before any layer is respelled.
         Row(fold_into_layers.FoldIntoLayersPass, when=When.INFERENCE),
         Row(batch_norms.FoldNormsForTrainingPass, when=When.TRAINING),
+        Row(strided.StrideOverStoragePass),  # While each view still has its traced strides.
         # The passes below need to know one spelling only.
         Row(aliases.RespellAliasesPass),
         # After ``narrow`` has become a slice, and before any pass trusts a slice's length.
         Row(exact_slice.ClampSliceBoundsPass),
         # Before formulas are spelled out, so that their parts are in float32.
         Row(half_precision.ComputeInFloat32Pass),
+        Row(arguments.SpellOutArgumentsPass),  # The masks' pass knows ``amax``, which this one adds.
         # Arm's quantizer does not know the operators that these replace, or gets them wrong.
         Row(composites.RespellCompositesPass),
         Row(ceil_pool.PadCeilModePoolPass),  # After 1-D pools have become 2-D.
@@ -193,6 +199,7 @@ TABLE: dict[Stage, list[Row]] = {
     ],
     # exir would misplace rows, or take these apart into operators that TOSA lacks.
     Stage.RESPELLING: [
+        Row(strided.StrideOverStoragePass),
         Row(linear_resize.LinearResizeAsBilinearPass),
         Row(resize_weights.ResizeAsProductsPass),
         Row(instance_norm.RespellInstanceNormPass),
@@ -222,6 +229,9 @@ TABLE: dict[Stage, list[Row]] = {
         Row(match_dtypes.MatchArgDtypePass, INSTEAD),
         Row(size_adjust.SizeAdjustInputPass, INSTEAD),
         Row(quantized_activation.FuseQuantizedActivationPass, INSTEAD),
+        Row(duplicates.FuseDuplicateUsersPass, INSTEAD),
+        Row(infinite_values.FoldScalarMulIntoConvPass, INSTEAD),
+        Row(repeated_inputs.PropagateViewCopyPermuteUpPass, INSTEAD),
         Row(in_float.InsertDataLayoutCastsPass, INSTEAD),
         Row(channels_last.NormalizeDelegateIOLayoutPass, INSTEAD),
         # The rows at _FIRST see each operator as the partitioner did, with its q and dq not yet folded.
@@ -236,8 +246,10 @@ TABLE: dict[Stage, list[Row]] = {
         Row(positions.DecomposePositionsPass, _FIRST),
         # Elementwise functions: a table if quantized, and a formula in float.
         Row(exact_tables.ExactTablesPass, _FIRST),
+        Row(infinite_values.AllowInfinitiesPass, _FIRST),
         Row(elementary.DecomposeElementaryPass, _FIRST),
         Row(rounding.RoundLikeTorchPass, _FIRST),
+        Row(accumulators.SumInTwoDigitsPass, _FIRST),
         # These three reshape a static operator into one that stock lowers rightly.
         Row(transposed_conv.TransposedConvAsTwoDimensionalPass, _FIRST),
         Row(ceil_pool.PadCeilModePoolPass, _FIRST),
@@ -256,6 +268,7 @@ TABLE: dict[Stage, list[Row]] = {
         # These two also take the int32 operators and the moves that the rows above have made.
         Row(in_float.IntegersInFloatPass, _FIRST),
         Row(moved_scales.RescaleAfterMovesPass, _FIRST),
+        Row(inferred_sizes.SpellOutViewsPass, _FIRST),  # Before stock first moves a view.
         # A variance becomes means, and a mean a division by a size, which then becomes a tensor.
         Row(variance.DecomposeDynamicVariancePass, "DecomposeVarPass", DYNAMIC),
         Row(quantized_scaling.LowerQuantizedScalingPass, "DecomposeMeanDimPass"),
@@ -278,6 +291,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(accumulators.SplitLongSumsPass, "RewriteConvPass"),
         Row(accumulators.SplitLongSumsPass, FIRST_VIEW_OR_PAD_PASS),
         # By now, stock's decompositions have added all their integer operators, slices, pads and permutes.
+        Row(infinite_values.OpenClampsPass, FIRST_VIEW_OR_PAD_PASS),
         Row(in_float.LateIntegersInFloatPass, FIRST_VIEW_OR_PAD_PASS),
         Row(slice.RewriteDynamicSlicePass, FIRST_VIEW_OR_PAD_PASS, DYNAMIC),
         Row(pad.RewriteDynamicPadPass, FIRST_VIEW_OR_PAD_PASS, DYNAMIC),

@@ -17,6 +17,9 @@ _RewriteConv: Any = stock_pass("RewriteConvPass")
 for _hook in ("_tag_module", "_create_operator_support"):
     imported("backends.arm.tosa.partitioner", f"TOSAPartitioner.{_hook}")
 
+stock_pass("FoldScalarMulIntoConvPass._get_scale_tensor")
+stock_pass("FuseDuplicateUsersPass._build_user_signature")
+stock_pass("PropagateViewCopyPermuteUpPass._maybe_split_upwards_cat_fanout")
 is_fuseable_input = stock_pass("FuseQuantizedActivationPass._is_fuseable_input")
 
 
@@ -99,6 +102,38 @@ class HookedRewriteConv(_RewriteConv):
 
     def _adjust_pad_if_needed(self, *window: Any) -> Any:
         return (self.trailing_padding or super()._adjust_pad_if_needed)(*window)
+
+
+class HookedFuseDuplicates(stock_pass("FuseDuplicateUsersPass")):  # type: ignore[misc]
+    """Two calls are duplicates only if ``also_compared`` gives the same for both."""
+
+    def also_compared(self, node: Any) -> Any:
+        raise NotImplementedError
+
+    def _build_user_signature(self, node: Any) -> Any:
+        signature = super()._build_user_signature(node)
+        return signature and (signature, self.also_compared(node))
+
+
+class HookedPropagateUp(stock_pass("PropagateViewCopyPermuteUpPass")):  # type: ignore[misc]
+    """Moves a transpose above a ``cat`` only if ``may_rebuild`` that."""
+
+    def may_rebuild(self, node: Any) -> bool:
+        raise NotImplementedError
+
+    def _maybe_split_upwards_cat_fanout(self, node: Any, next_node: Any) -> bool:
+        return self.may_rebuild(next_node) and super()._maybe_split_upwards_cat_fanout(node, next_node)
+
+
+class HookedFoldScale(stock_pass("FoldScalarMulIntoConvPass")):  # type: ignore[misc]
+    """Folds a factor into a convolution only if ``may_fold`` it."""
+
+    def may_fold(self, factor: torch.Tensor) -> bool:
+        raise NotImplementedError
+
+    def _get_scale_tensor(self, scale: Any) -> Any:
+        factor = super()._get_scale_tensor(scale)
+        return factor if factor is not None and self.may_fold(factor) else None
 
 
 class UnorderedPass(stock_pass("ArmPass")):  # type: ignore[misc]

@@ -30,11 +30,17 @@ class _AtConvert(PlaceholderObserver):
         model.graph.erase_node(node)
 
 
-def at_convert(model: GraphModule, name: str, action: Callable[[GraphModule], None]) -> str:
-    """Has ``convert_pt2e`` call ``action``, and returns the name of the submodule that sees to it."""
+def at_convert(
+    model: GraphModule, name: str, action: Callable[[GraphModule], None], first: bool = False
+) -> str:
+    """Has ``convert_pt2e`` call ``action``, and returns the name of the submodule that sees to it.
+
+    That happens after the observers have become q and dq, or with ``first`` before those of the operators do.
+    """
     model.add_module(target := f"activation_post_process_{name}", _AtConvert(action))
     observed = next(filter(is_tensor, model.graph.nodes))
-    with model.graph.inserting_before(model.graph.output_node()):
+    later = (node for node in model.graph.nodes if node > observed and node.op != "placeholder")
+    with model.graph.inserting_before(next(later) if first else model.graph.output_node()):
         model.graph.call_module(target, (observed,))
     model.recompile()
     return target

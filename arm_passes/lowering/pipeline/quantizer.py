@@ -11,6 +11,8 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches
+from arm_passes.lowering.pipeline.large_biases import keep_biases_whole
+from arm_passes.lowering.pipeline.small_factors import refine_small_factors
 from arm_passes.lowering.pipeline.training import prepare_training, remove_bookmarks
 from arm_passes.passes.base.nodes import aten, result_of
 from arm_passes.passes.base.reductions import scales_by_size
@@ -114,6 +116,7 @@ class _Corrected(HookedQuantizer):
         remove_bookmarks(model)
         with _as_arm_may_see_it(model):
             annotated = super().annotate(model)
+        refine_small_factors(model)
         # Arm annotates every output, even one that cannot be quantized.
         if annotation := model.graph.output_node().meta.get(Q_ANNOTATION_KEY):
             infinite = holders_of_infinity(model)
@@ -130,7 +133,9 @@ class _Corrected(HookedQuantizer):
         keep_initial_state(model)
         if is_preparing_to_train():
             prepare_training(model)  # Branches stay in float: autograd cannot pass their observers.
-        elif not self.stock_prepares_branches:
+            return
+        keep_biases_whole(model)
+        if not self.stock_prepares_branches:
             prepare_branches(model, self)
 
 

@@ -1,5 +1,6 @@
 """Reading a node: its operator, its operands, and their traced shapes and dtypes."""
 
+import math
 import operator
 from operator import attrgetter
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch.fx import Node, map_arg
 
 from arm_passes.symbolic.canonical import is_size_node
-from arm_passes.symbolic.ranges import Size, always_equal
+from arm_passes.symbolic.ranges import Size, always_equal, bounds
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, aten_op, edge
 from arm_passes.upstream.torch_private import schema_of
@@ -86,3 +87,9 @@ def result_of(node: Node) -> Node | None:
         return node
     used = [user for user in node.users if user.users]
     return used[0] if [(each.target, each.args[1]) for each in used] == [(operator.getitem, 0)] else None
+
+
+def writes_several_places(index_put: Node) -> bool:
+    """Whether an ``index_put`` has an index with several elements, which may therefore repeat."""
+    indices = [each for each in operands(index_put)["indices"] if each and dtype_of(each) != torch.bool]
+    return any(bounds(math.prod(shape_of(each)))[1] > 1 for each in indices)

@@ -1,7 +1,9 @@
 """An int8 matrix product whose sum can pass the 32 bits of TOSA's accumulator
 -> one product for each part of the inner axis, each rescaled before they are added
 
-Declined: an inner axis that is more than 64 times too long, and a sum or convolution that can overflow.
+A 16-bit sum of more than 65,535 terms -> one sum of their upper 8 bits, and one of the rest
+
+Declined: an inner axis that is more than 64 times too long, and a sum, pool or convolution that can overflow.
 """
 
 import math
@@ -10,8 +12,9 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.constants import constant_data
-from arm_passes.passes.base.nodes import first_input, operands, operator_of, shape_of
-from arm_passes.passes.base.reductions import reduced_axes
+from arm_passes.passes.base.nodes import dtype_of, first_input, operands, operator_of, shape_of
+from arm_passes.passes.base.quantized import in_int32, is_between_q_and_dq, requantize
+from arm_passes.passes.base.reductions import reduced_axes, reduced_count
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.slices import fit
 from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
@@ -19,6 +22,8 @@ from arm_passes.upstream.arm import DEQUANTIZE, edge, tosa
 from arm_passes.upstream.torch_private import real_tensors
 
 _MOST_PARTS = 64
+_MOST_16_BIT_TERMS = LARGEST_SIZE // 2**15
+_BASE = 256
 
 
 def _reach(zero_point: int) -> int:
@@ -42,6 +47,39 @@ def _check_length(node: Node) -> None:
         terms, most = shape[-1], LARGEST_SIZE // (reach * (_reach_of(node.args[1]) or 1)) * _MOST_PARTS  # type: ignore[arg-type]
     if bounds(terms)[1] > most:
         raise Declined(f"its int32 accumulator holds {most} terms; declare a maximum no larger than that")
+
+
+class SumInTwoDigitsPass(Rewrite):
+    """Keeps each 16-bit sum within 32 bits over the declared ranges."""
+
+    targets = (edge.sum.dim_IntList, edge.avg_pool2d.default)
+
+    def decide(self, node: Node) -> Answer:
+        if not is_between_q_and_dq(node) or dtype_of(first_input(first_input(node))) != torch.int16:
+            return LEAVE
+        if node.target == edge.avg_pool2d.default:
+            kernel = operands(node)["kernel_size"]
+            if bounds(kernel[0] * kernel[-1])[1] > _MOST_16_BIT_TERMS:
+                raise Declined(f"its int32 accumulator holds {_MOST_16_BIT_TERMS} terms; use mean() instead")
+            return LEAVE
+        terms, most = bounds(reduced_count(node))[1], LARGEST_SIZE // (2 * _BASE)
+        if terms > most:
+            raise Declined(f"its int32 accumulator holds {most} terms; declare a maximum no larger than that")
+        return REWRITE if terms > _MOST_16_BIT_TERMS else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        def in_upper_digits(integers: Node) -> Node:
+            return build(tosa.RESCALE.default, integers, torch.int32, [1 / _BASE], 0, 0)
+
+        def total(integers: Node) -> Node:
+            return build(node.target, integers, reduced_axes(node), True, dtype=torch.int32)
+
+        terms, scale = in_int32(node, build)
+        upper, base = in_upper_digits(terms), build.constant(_BASE, torch.int32, len(shape_of(terms)))
+        lower = build(edge.sub.Tensor, terms, build(edge.mul.Tensor, upper, base))
+        whole = build(edge.add.Tensor, total(upper), in_upper_digits(total(lower)))
+        requantize(node, build, whole, scale * _BASE)
+        return node
 
 
 class SplitLongSumsPass(Rewrite):

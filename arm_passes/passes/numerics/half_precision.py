@@ -1,8 +1,8 @@
-"""A mean, variance, norm or softmax in half precision, or a size used as a half-precision number
+"""A mean, variance, norm, softmax or quotient in half precision, or a size used as such a number
 -> the same in float32, between two casts
 
-torch computes these in float32 too. Stock's decompositions keep the count, the sum and the squares in fp16,
-which ends at 65,504: a 256 x 256 image has more pixels than that.
+torch computes these in float32 too. Stock's decompositions keep the count, the sum, the squares and a
+divisor's reciprocal in fp16, which ends at 65,504: a 256 x 256 image has more pixels than that.
 """
 
 import operator
@@ -50,7 +50,8 @@ class AccumulateInFloat32Pass(Rewrite):
     targets = _ACCUMULATING | ARITHMETIC
 
     def decide(self, node: Node) -> Answer:
-        can_overflow = operator_of(node) in _ACCUMULATING or is_dynamic(operands(node)["other"])
+        name = operator_of(node)
+        can_overflow = name in _ACCUMULATING or name == "div" or is_dynamic(operands(node)["other"])
         return REWRITE if can_overflow and _has_halves(node) else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:

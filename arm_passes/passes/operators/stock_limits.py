@@ -1,7 +1,5 @@
 """Declines the uses of ``copy``, ``topk`` and ``index_put`` that stock's passes would get wrong."""
 
-import math
-
 import torch
 from torch.fx import Node
 
@@ -14,10 +12,10 @@ from arm_passes.passes.base.nodes import (
     operator_of,
     same_shape,
     shape_of,
+    writes_several_places,
 )
 from arm_passes.passes.base.rewrite import LEAVE, Answer, Declined, Rewrite
 from arm_passes.symbolic.canonical import touches_dynamic
-from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge
 from arm_passes.upstream.older_releases import WHY_NO_CONVERTING_COPY
 
@@ -35,20 +33,20 @@ def _topk(node: Node) -> str | None:
 
 
 def _index_put(node: Node) -> str | None:
-    """torch allows an index to repeat, and fills and unpooling rely on that. TOSA's ``SCATTER`` does not."""
+    """torch allows an index to repeat, and fills, sums and unpooling rely on that."""
     _, indices, values, accumulates = operands(node).values()
     while operator_of(values) in MOVES or values.target in (QUANTIZE, DEQUANTIZE):
         values = first_input(values)
     is_unpooling = "max_unpool" in str(node.meta.get("torch_fn"))
     may_repeat = operator_of(values) in FILLS or not shape_of(values) or is_unpooling
-    several = any(
-        each and dtype_of(each) != torch.bool and bounds(math.prod(shape_of(each)))[1] > 1 for each in indices
-    )
-    return (
-        "an index may come twice, which TOSA's SCATTER forbids"
-        if may_repeat and several and not accumulates
-        else None
-    )
+    if (may_repeat or accumulates) and writes_several_places(node):
+        return "an index may come twice, which TOSA's SCATTER forbids"
+    given = [each for each in indices if each is not None]
+    if len(given) > 1 and indices[0] is None:
+        return "Arm's lowering misplaces the values if whole axes come before several indices"
+    if any(len(shape_of(each)) > 1 and dtype_of(each) != torch.bool for each in given):
+        return "Arm's lowering needs indices with one axis"
+    return None
 
 
 _REASONS = {edge.index_put.default: _index_put, edge.copy.default: _copy, edge.topk.default: _topk}

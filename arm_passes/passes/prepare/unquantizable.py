@@ -9,7 +9,15 @@ from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.kinds import CASTS, FILLS
-from arm_passes.passes.base.nodes import is_float, is_tensor, operands, operator_of
+from arm_passes.passes.base.nodes import (
+    is_float,
+    is_tensor,
+    operands,
+    operator_of,
+    same_shape,
+    shape_of,
+    writes_several_places,
+)
 from arm_passes.passes.base.rewrite import GraphPass
 from arm_passes.passes.masks.infinities import carriers_of_infinity
 from arm_passes.symbolic.raw import all_nodes
@@ -35,13 +43,21 @@ def _is_mixed(node: Node) -> bool:
     return any(map(is_float, (node, *data))) and not all(map(is_float, data))
 
 
+def _is_misdecomposed(node: Node) -> bool:
+    """Arm would leave out an LSTM's projection, or keep only the last value that is added at one index."""
+    if operator_of(node) == "lstm":
+        hidden, cell = operands(node)["hx"]
+        return not same_shape(shape_of(hidden), shape_of(cell))
+    return operator_of(node) == "index_put" and operands(node)["accumulate"] and writes_several_places(node)
+
+
 def unquantizable(graph_module: GraphModule) -> set[Node]:
     """The operators that must stay in their own dtype."""
     nodes = all_nodes(graph_module)
     found = {
         node for node in nodes if any(map(exceeds_float32, (node, *node.all_input_nodes))) or _is_mixed(node)
     }
-    found |= carriers_of_infinity(graph_module)
+    found |= carriers_of_infinity(graph_module) | set(filter(_is_misdecomposed, nodes))
     return {node for node in found if node.op == "call_function"}
 
 

@@ -1,12 +1,14 @@
-"""No int8 sum overflows TOSA's 32-bit accumulator."""
+"""No integer sum overflows TOSA's 32-bit accumulator."""
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
 from arm_passes.passes.numerics.accumulators import SplitLongSumsPass
 from tests import harness
+from tests.assumptions.probe import Probe, check
 from tests.case_kinds import unbounded
 from tests.corpus import Two, _layers
 from tests.harness import INT8
@@ -43,3 +45,13 @@ def test_weights_that_can_overflow_are_declined(quick_observers):
 
     case = _layers("", layer, (1, 70_000), {}, shift=9.0)
     check_declined("its weights can overflow", case, INT8, static=True, in_dry_run=True)
+
+
+def test_a_long_16_bit_sum(executor, quick_observers):
+    terms = torch.linspace(80, 100, 160_000).view(2, -1)
+    check(executor, Probe(lambda x: x.sum(1), terms), "int16")
+
+
+def test_a_16_bit_pool_that_can_overflow_is_declined(executor, quick_observers):
+    pixels = torch.linspace(80, 100, 90_000).view(1, 1, 300, 300)
+    check(executor, Probe(lambda x: F.avg_pool2d(x, 300), pixels), "int16", "holds 65535 terms")

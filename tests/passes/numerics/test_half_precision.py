@@ -10,6 +10,7 @@ from arm_passes.passes.numerics.half_precision import (
     KeepScalarsInFloat32Pass,
 )
 from tests import harness
+from tests.assumptions.probe import Probe, check
 from tests.case_kinds import Half
 from tests.corpus import SEQ, One, T
 from tests.harness import FLOAT, cases
@@ -65,3 +66,8 @@ def test_a_scalar_stays_in_float32(lowered):
 
 def test_a_half_precision_model_is_quantized_from_float32(quick_observers):
     check_prepared(ComputeInFloat32Pass, Half("", lambda: One(lambda x: x.tanh() * x), (SEQ,), T, shift=1.0))
+
+
+def test_a_divisor_whose_reciprocal_overflows(executor):
+    x, y = torch.tensor([[1e-5, 6e4, 0], [1e-5, 6e4, 1e-6]]).half()
+    check(executor, Probe(torch.div, x.clone(), y.clone()), "float")

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 
 from arm_passes.upstream.arm import RELEASE
 from tests import harness
+from tests.assumptions.probe import SQUARE, Probe, check, each_probe, integers
 from tests.case_kinds import Tokens
 from tests.corpus import HW, IMAGE, SEQ, T, Two, _one
 from tests.harness import CAST, FLOAT, INT8, cases
@@ -49,3 +50,31 @@ def test_a_copy_that_broadcasts_needs_executorch_1_6(executor):
 def test_the_rest_is_delegated(executor, quick_observers, case, target):
     lowering = harness.check_delegated(executor, case, target)
     assert lowering.delegates and lowering.manager.to_executorch().buffer
+
+
+@each_probe(
+    {
+        "sum_at_one_index": (
+            "float int8",
+            Probe(lambda x, i, v: x.index_put((i,), v, True), SQUARE, integers(1, 1, 2), (3, 4)),
+            "",
+        ),
+        "whole_axis_first": (
+            "float",
+            Probe(
+                lambda x, i, v: torch.ops.aten.index_put(x, [None, i, i], v),
+                (2, 2, 2),
+                integers(1, 0),
+                (2, 2),
+            ),
+            "misplaces the values",
+        ),
+        "index_with_two_axes": (
+            "float",
+            Probe(lambda x, i, v: x.index_put((i,), v), SQUARE, integers(0, 1, 2, 3).view(2, 2), (2, 2, 4)),
+            "indices with one axis",
+        ),
+    }
+)
+def test_a_write_that_stock_gets_wrong(executor, quick_observers, probe, kind, on_cpu):
+    check(executor, probe, kind, on_cpu)

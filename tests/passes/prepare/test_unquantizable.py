@@ -4,7 +4,7 @@ import torch
 
 from arm_passes.passes.prepare.unquantizable import KeepUnquantizablePass
 from tests import harness
-from tests.corpus import SEQ, T, _one
+from tests.corpus import SEQ, One, T, _one
 from tests.harness import CAST, cases
 from tests.passes.checks import check_prepared, each_case
 
@@ -22,3 +22,11 @@ def test_before_quantization(quick_observers, case):
 def test_the_rest_is_delegated(executor, quick_observers, case, target):
     lowering = harness.check_delegated(executor, case, target)
     assert lowering.delegates and lowering.manager.to_executorch().buffer
+
+
+def test_an_lstm_with_a_projection_keeps_it():
+    module, inputs = (
+        One(lambda x, lstm: lstm(x)[0], torch.nn.LSTM(4, 4, proj_size=1)),
+        (torch.randn(1, 1, 4),),
+    )
+    harness.quantize(torch.export.export(module, inputs), harness.INT8, [inputs], original=module)

@@ -1,0 +1,17 @@
+"""Equal calls whose results have different scales."""
+
+import torch
+
+from tests.assumptions.probe import SQUARE, Probe, check
+
+
+def test_each_call_keeps_its_scale(executor, quick_observers):
+    def function(x):
+        return x.sigmoid(), torch.cat([x.sigmoid(), x * 3]), x @ x, torch.cat([x @ x, x * 9])
+
+    check(executor, Probe(function, SQUARE), "int8")
+
+
+def test_calls_with_one_scale_are_still_merged(executor, quick_observers):
+    lowering = check(executor, Probe(lambda x: x.sigmoid() + x.sigmoid(), SQUARE), "int8")
+    assert lowering.operator_counts()["TABLE"] == 1
