@@ -24,7 +24,13 @@ MOVES = [
     _layers("pixel_unshuffle", lambda: [nn.PixelUnshuffle(2)], (1, 2, ("h", 2, 0), ("w", 2, 0)), HW),
     _one("repeat_interleave", lambda x: x.repeat_interleave(2, 1) * 2.0, SEQ, T),
     _one("index_select", lambda x: x.index_select(1, torch.tensor([0, 2], dtype=torch.int32)) * 2.0, SEQ, T),
-    _one("unfold", lambda x: x.unfold(1, 3, 2) * 2.0, SEQ, {"t": (6, 24)}),
+    _one(
+        "unfold",
+        lambda x: x.unfold(1, 3, 2) * 2.0,
+        SEQ,
+        {"t": (6, 24)},
+        on_cpu_in_int8=("aten.unfold_copy.default",),
+    ),
     _one("two_outputs", lambda x: (x.amax(1), x[:, 1:] * 2.0), SEQ, T),
 ]
 REDUCTIONS = [
@@ -33,9 +39,15 @@ REDUCTIONS = [
     _layers("adaptive_pool_batch", lambda: [nn.AdaptiveAvgPool2d(3)], ("b", 3, 8, 8), {"b": (2, 8)}),
     _one("any", lambda x: x * (x > 1).any(1, keepdim=True), SEQ, T),
     _one("max_dim", lambda x: x.max(1).values * 2.0, SEQ, T),
-    _one("prod", lambda x: x.tanh().prod(1), SEQ, T),
+    _one("prod", lambda x: x.tanh().prod(1), SEQ, T, on_cpu_in_int8=("aten.prod.dim_int",)),
     _one("normalize", lambda x: F.normalize(x, dim=1), SEQ, T),
-    _layers("instance_norm", lambda: [nn.InstanceNorm2d(3)], IMAGE, HW),
+    _layers(
+        "instance_norm",
+        lambda: [nn.InstanceNorm2d(3)],
+        IMAGE,
+        HW,
+        on_cpu=("aten.view_copy.default", "aten._native_batch_norm_legit.no_stats"),
+    ),
 ]
 PRODUCTS = [
     _two("einsum", lambda x, y: torch.einsum("btd,bsd->bts", x, y), SEQ, (2, "b", 8), BT),
@@ -48,7 +60,6 @@ ELEMENTWISE = [
     _one("eye", lambda x: x @ x.transpose(1, 2) + torch.eye(x.shape[1]), SEQ, T),
 ]
 SIZES_AND_VALUES = [
-    _one("item", lambda x: x.relu() * (x.sum() * 0.01).item() + 1.0, SEQ, T),
     _one("returns_size", lambda x: (x.relu() + 1.0, x.shape[1] * 2), SEQ, T),
     _one(
         "clamp_to_size",
@@ -80,7 +91,17 @@ def test_a_loss(executor, case, target):
     harness.check_delegated(executor, case, target)
 
 
-@cases(slow=[_one("data_dependent", lambda x: (x * 2.0)[x > 0].relu() + 1.0, SEQ, T)])
+@cases(
+    slow=[
+        _one(
+            "data_dependent",
+            lambda x: (x * 2.0)[x > 0].relu() + 1.0,
+            SEQ,
+            T,
+            on_cpu=("aten.index.Tensor", "aten.relu.default", "aten.add.Tensor"),
+        )
+    ]
+)
 def test_a_size_that_depends_on_the_data(executor, quick_observers, case, target):
     # Rounding changes the size of the result, so there is no SQNR.
     lowering = harness.check_delegated(executor, case, target, least_sqnr=None)
@@ -100,6 +121,13 @@ def test_a_size_that_depends_on_the_data(executor, quick_observers, case, target
 )
 def test_a_pool_that_export_traced_for_one_parity(executor, quick_observers, case, target):
     assert harness.check_delegated(executor, case, target, narrowed=True).manager.to_executorch().buffer
+
+
+@cases(slow=[_one("item", lambda x: x.relu() * (x.sum() * 0.01).item() + 1.0, SEQ, T)])
+def test_a_number_that_is_read_from_the_data(executor, quick_observers, case, target):
+    lowering = harness.check(executor, case, target)
+    (fill,) = lowering.partitioner.cpu_operators
+    assert "depends on the data" in fill.reason and lowering.manager.to_executorch().buffer
 
 
 @cases(slow=[_one("nested_cond", _nested_cond, SEQ, T)])

@@ -55,84 +55,96 @@ PROGRAMS = {
     "look_up": lambda: One(lambda x: x.tanh()[:, :, torch.arange(x.shape[2], dtype=torch.int32) - 3]),
 }
 
-# The pass's module, a piece of its source, what replaces that, the program, and the kinds of target.
+# The module in arm_passes.passes, a piece of its source, what replaces that, the program, and the targets.
 MUTANTS = [
-    ("dynamic_padding", "input_qparams(node).get_zp_per_tensor()", "-128", "conv", "int8"),
-    ("dynamic_padding", "return 0 if dtype", "return 0.01 if dtype", "conv", "float"),
-    ("dynamic_padding", "return -torch.inf if", "return 0.0 if", "max_pool", "float"),
-    ("dynamic_padding", "torch.iinfo(dtype).min", "0", "max_pool", "int8"),
-    ("dynamic_padding", "moved[::2], moved[1::2]", "moved[1::2], moved[::2]", "conv", "float int8"),
-    ("avg_pool", "margins, zero_points[0])", "margins, 0)", "avg_pool", "int8"),
-    ("avg_pool", "window.padding if counts_padding else 0", "0", "avg_pool", "float int8"),
-    ("mean", "total, reduced_count(node))", "total, reduced_count(node) + 1)", "mean", "float"),
+    ("corrected.dynamic_padding", "input_qparams(node).get_zp_per_tensor()", "-128", "conv", "int8"),
+    ("corrected.dynamic_padding", "return 0 if dtype", "return 0.01 if dtype", "conv", "float"),
+    ("corrected.dynamic_padding", "return -torch.inf if", "return 0.0 if", "max_pool", "float"),
+    ("corrected.dynamic_padding", "torch.iinfo(dtype).min", "0", "max_pool", "int8"),
+    ("corrected.dynamic_padding", "moved[::2], moved[1::2]", "moved[1::2], moved[::2]", "conv", "float int8"),
+    ("pools.avg_pool", "margins, zero_points[0])", "margins, 0)", "avg_pool", "int8"),
+    ("base.windows", "window.padding if counts_padding else 0", "0", "avg_pool", "float int8"),
+    ("operators.mean", "total, reduced_count(node))", "total, reduced_count(node) + 1)", "mean", "float"),
     (
-        "mean",
+        "operators.mean",
         "total, reduced_count(node))",
         "total, torch.sym_min(reduced_count(node), 19))",
         "mean",
         "float",
     ),
-    ("quantized_scaling", "self.divisor * size\n", "self.divisor * size + 1\n", "mean", "int8"),
-    ("quantized_scaling", "min(keep_bits, _FRACTION_BITS,", "min(0, _FRACTION_BITS,", "mean", "int8"),
+    ("sizes.quantized_scaling", "self.divisor * size\n", "self.divisor * size + 1\n", "mean", "int8"),
+    ("sizes.quantized_scaling", "min(keep_bits, _FRACTION_BITS,", "min(0, _FRACTION_BITS,", "mean", "int8"),
     (
-        "wide",
+        "base.quantized",
         "[unit / scale], 0, zero_point)",
         "[unit / scale], 0, zero_point + 1 - 2 * (zero_point > 0))",
         "cumsum",
         "int8",
     ),
-    ("wide", "[unit / scale]", "[1.05 * unit / scale]", "mean", "int8"),
-    ("wide", "    if zero_point:", "    if False:", "cumsum", "int8"),
-    ("variance", "1 if correction is None else correction", "0", "variance", "float int8"),
-    ("variance", "biased, count - (", "biased, count + 1 - (", "variance", "float int8"),
-    ("select", "index + size if highest", "index + size - 1 if highest", "select", "float int8"),
-    ("roll", "size - (shift if is_within else shift % size)", "shift", "roll", "float int8"),
+    ("base.quantized", "[unit / scale]", "[1.05 * unit / scale]", "mean", "int8"),
+    ("base.quantized", "    if zero_point:", "    if False:", "cumsum", "int8"),
+    ("operators.variance", "1 if correction is None else correction", "0", "variance", "float int8"),
+    ("operators.variance", "biased, count - (", "biased, count + 1 - (", "variance", "float int8"),
+    ("corrected.select", "index + size if highest", "index + size - 1 if highest", "select", "float int8"),
+    ("operators.roll", "size - (shift if is_within else shift % size)", "shift", "roll", "float int8"),
     (
-        "cumsum",
+        "operators.cumsum",
         "(bounds(size)[1] - 1).bit_length()",
         "(bounds(size)[1] - 1).bit_length() - 1",
         "cumsum",
         "float int8",
     ),
     (
-        "cumsum",
+        "operators.cumsum",
         "axis, shift, 0), axis, 0, size)",
         "axis, 0, shift), axis, shift, shift + size)",
         "cumsum",
         "float",
     ),
-    ("pad", "size - 1 - count if at_end", "size - count if at_end", "reflect", "float int8"),
-    ("pad", "build(edge.flip.default, inner, [axis])", "inner", "reflect", "float"),
-    ("pad", "size - 1 if at_end else 0, 1)", "size - 2 if at_end else 0, 1)", "replicate", "float int8"),
-    ("pad", "value / qparams.scale + qparams.zp", "qparams.zp", "fill", "int8"),
-    ("pad", 'named["value"] or 0', "0", "fill", "float"),
-    ("slice", "(0, 1 - step)", "(1 - step, 0)", "steps", "float int8"),
-    ("slice_scatter", "mask, source, x)", "mask, x, source)", "overwrite", "float int8"),
-    ("elementary", "where(x > 1, 1, x / kept)", "where(x > 12, 1.01, x / kept)", "log1p", "float"),
-    ("elementary", "range(1, 8)", "range(1, 3)", "expm1", "float"),
-    ("elementary", "abs(x) > 0.35", "x > 0.35", "expm1", "float"),
-    ("elementary", "angle * -2 + math.pi)", "angle * -2 + 3.14)", "acos", "float"),
-    ("elementary", "for n in range(9)", "for n in range(3)", "acos", "float"),
-    ("rounding", "where(is_past, left + y, left)", "left", "remainder", "float"),
-    ("attention", "aten.le.Tensor", "aten.lt.Tensor", "attention", "int8"),
-    ("attention", "** -0.5 if scale", "** -0.49 if scale", "attention", "int8"),
+    ("operators.pad", "size - 1 - count if at_end", "size - count if at_end", "reflect", "float int8"),
+    ("operators.pad", "build(edge.flip.default, inner, [axis])", "inner", "reflect", "float"),
     (
-        "attention",
-        "build(aten.exp.default, shifted), zero)",
-        "*[build(aten.exp.default, shifted)] * 2)",
+        "operators.pad",
+        "size - 1 if at_end else 0, 1)",
+        "size - 2 if at_end else 0, 1)",
+        "replicate",
+        "float int8",
+    ),
+    ("operators.pad", "value / qparams.scale + qparams.zp", "qparams.zp", "fill", "int8"),
+    ("operators.pad", 'named["value"] or 0', "0", "fill", "float"),
+    ("base.slices", "(0, 1 - step)", "(1 - step, 0)", "steps", "float int8"),
+    ("operators.slice_scatter", "mask, source, x)", "mask, x, source)", "overwrite", "float int8"),
+    ("numerics.elementary", "where(x > 1, 1, x / kept)", "where(x > 12, 1.01, x / kept)", "log1p", "float"),
+    ("numerics.elementary", "range(1, 8)", "range(1, 3)", "expm1", "float"),
+    ("numerics.elementary", "abs(x) > 0.35", "x > 0.35", "expm1", "float"),
+    ("numerics.elementary", "angle * -2 + math.pi)", "angle * -2 + 3.14)", "acos", "float"),
+    ("numerics.elementary", "for n in range(9)", "for n in range(3)", "acos", "float"),
+    ("numerics.rounding", "where(is_past, left + y, left)", "left", "remainder", "float"),
+    ("masks.attention", "aten.le.Tensor", "aten.lt.Tensor", "attention", "int8"),
+    ("masks.masked_values", "** -0.5 if scale", "** -0.49 if scale", "attention", "int8"),
+    (
+        "masks.masked_values",
+        "self.choose(counted, build(aten.exp.default, shifted), 0.0)",
+        "build(aten.exp.default, shifted)",
         "attention",
         "int8",
     ),
-    ("quantized_activation", 'named["zero_point"] > max', 'named["zero_point"] < max', "relu_cat", "int8"),
-    ("resize", "2 * top), top - bottom)", "2 * top), 0)", "bilinear", "float int8"),
-    ("resize", "larger(after - 1, 1)", "after", "corners", "float int8"),
-    ("resize", "each, before - 1))", "each, before - 2))", "corners", "float"),
-    ("window_pools", "size + count - 1) // count", "size) // count", "adaptive", "float int8"),
-    ("window_pools", "-math.inf if is_float(x) else -(2**30)", "0", "dilated", "float int8"),
-    ("size_values", "[size + shift])", "[size + shift + size // 20])", "by_size", "float"),
-    ("size_values", "[size + shift])", "[size + shift + (size % 7) // 6])", "by_size", "float"),
     (
-        "gather",
+        "numerics.quantized_activation",
+        'named["zero_point"] > max',
+        'named["zero_point"] < max',
+        "relu_cat",
+        "int8",
+    ),
+    ("operators.resize", "2 * top), top - bottom)", "2 * top), 0)", "bilinear", "float int8"),
+    ("operators.resize", "larger(after - 1, 1)", "after", "corners", "float int8"),
+    ("operators.resize", "each, before - 1) for", "each, before - 2) for", "corners", "float"),
+    ("pools.window_pools", "size + count - 1) // count", "size) // count", "adaptive", "float int8"),
+    ("pools.window_pools", "-math.inf if is_float(x) else -(2**30)", "0", "dilated", "float int8"),
+    ("base.size_tensors", "[size + shift])", "[size + shift + size // 20])", "by_size", "float"),
+    ("base.size_tensors", "[size + shift])", "[size + shift + (size % 7) // 6])", "by_size", "float"),
+    (
+        "operators.gather",
         "build.cast(index, torch.int32), size)",
         "build.cast(index, torch.int32), size + 1)",
         "look_up",
@@ -146,21 +158,23 @@ TARGETS = {"float": harness.FLOAT, "int8": harness.INT8}
 def functions(code):
     """The code of each function of a module, and of each method."""
     for each in (each for each in code.co_consts if isinstance(each, types.CodeType)):
-        is_class = not each.co_flags & inspect.CO_NEWLOCALS
-        yield from functions(each) if is_class else [each] * ("<" not in each.co_qualname)
+        if not each.co_flags & inspect.CO_NEWLOCALS:  # A class.
+            yield from functions(each)
+        elif "<" not in each.co_qualname:
+            yield each
 
 
 @contextlib.contextmanager
 def mutated(name, right, wrong):
     module = importlib.import_module(f"arm_passes.passes.{name}")
     source, saved = inspect.getsource(module), {}
-    assert source.count(right) == 1
+    assert source.count(right) == 1, f"{name} no longer has {right!r} exactly once"
     for code in functions(compile(source.replace(right, wrong), module.__file__, "exec")):
         function = operator.attrgetter(code.co_qualname)(module)
-        function = getattr(function, "__func__", function)
+        function = getattr(function, "fget", getattr(function, "__func__", function))
         saved[function], function.__code__ = function.__code__, code
     try:
-        yield
+        yield saved
     finally:
         for function, code in saved.items():
             function.__code__ = code

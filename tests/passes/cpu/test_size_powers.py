@@ -16,7 +16,7 @@ def test_alone():
 
 
 @pytest.mark.slow
-def test_lowered(executor, quick_observers):
+def test_lowered(executor):
     case = _one(
         "", lambda x: x.tanh() * (x.shape[2] * x.shape[3]) ** -0.5, IMAGE, {"h": (2, 300), "w": (2, 300)}
     )

@@ -9,7 +9,7 @@ from torch.export import Dim
 from arm_passes.passes.integers.int64 import NarrowInt64Pass
 from tests import harness
 from tests.corpus import BT, SEQ, T, Two, _one
-from tests.harness import INT8, cases
+from tests.harness import CAST, INT8, cases
 from tests.passes.checks import check_alone
 
 
@@ -55,7 +55,13 @@ def test_a_value_that_may_not_fit_is_left_alone():
             BT,
         ),
         _one("index_list", lambda x: x[:, [0, 3]] * 2.0, SEQ, T),
-        _one("gather", lambda x: x.gather(2, x.argmax(2, keepdim=True)) * 2.0, SEQ, T),
+        _one(
+            "gather",
+            lambda x: x.gather(2, x.argmax(2, keepdim=True)) * 2.0,
+            SEQ,
+            T,
+            on_cpu=("aten.argmax.default", CAST),
+        ),
     ]
 )
 def test_lowered(lowered, case, target):

@@ -3,6 +3,7 @@
 import torch
 
 from arm_passes.passes.operators.arange import DecomposeDynamicArangePass
+from tests import harness
 from tests.case_kinds import unbounded
 from tests.corpus import NAMED, SEQ, T, _one
 from tests.harness import cases
@@ -29,7 +30,6 @@ def test_alone(case):
 
 @cases(
     slow=[
-        FROM_A_SIZE,
         _one("causal_mask", _causal, SEQ, T),
         _one(
             "triangular_mask",
@@ -41,6 +41,11 @@ def test_alone(case):
 )
 def test_lowered(lowered, case, target):
     lowered(DecomposeDynamicArangePass, case, target)
+
+
+@cases(slow=[FROM_A_SIZE])
+def test_a_start_that_varies(executor, quick_observers, case, target):
+    harness.check_delegated(executor, case, target)  # In int8, a table of all its values takes its place.
 
 
 def test_a_varying_step_is_declined():
