@@ -1,7 +1,8 @@
 """Proves that values fit int32, if need be by assuming a bound on the program's integer inputs.
 
-Ids and masks come as int64, so nothing that is computed from them fits by its dtype alone. The bound is the
-widest at which all such values fit. A value that does not fit at ``LEAST_BOUND`` stays int64.
+Ids and masks come as int64, so nothing that is computed from them fits by its dtype alone. Ids that an
+embedding reads are within its table in any valid call. For other inputs, the bound is the widest at which
+all such values fit. A value that does not fit at ``LEAST_BOUND`` stays int64.
 """
 
 import bisect
@@ -12,11 +13,12 @@ import torch
 from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.constants import Store
-from arm_passes.passes.base.nodes import dtype_of, is_tensor
+from arm_passes.passes.base.kinds import COPIES, RESHAPES
+from arm_passes.passes.base.nodes import dtype_of, first_input, is_tensor, operator_of, shape_of
 from arm_passes.passes.base.value_ranges import ValueRanges
-from arm_passes.symbolic.ranges import LARGEST_SIZE
+from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
 
-LEAST_BOUND = 2**16 - 1
+LEAST_BOUND = 2**10 - 1
 # Kept in meta["custom"], the one entry that survives the export after quantization.
 _KEY = "arm_passes_input_bounds"
 
@@ -37,17 +39,30 @@ def _sources(values: Iterable[Node]) -> set[Node]:
     return found
 
 
+def _rows_indexed_by(node: Node) -> int:
+    """The rows of an embedding that reads all of ``node`` as its indices; 0 if there is none."""
+    for user in node.users:
+        name = operator_of(user)
+        if name == "embedding" and user.args[1] is node:
+            return bounds(shape_of(first_input(user))[0])[1]
+        if name in RESHAPES | COPIES and user.args[0] is node and (rows := _rows_indexed_by(user)):
+            return rows
+    return 0
+
+
 class Int32Proofs:
     """``has_inputs`` is false for a branch, whose inputs are not the program's."""
 
     def __init__(self, nodes: list[Node], store: Store, has_inputs: bool) -> None:
         self._nodes, self._store, self._relied = nodes, store, set[Node]()
-        self._inputs = [node for node in nodes if has_inputs and store.is_input(node) and _is_wide(node)]
-        self._proved = ValueRanges(nodes, store.data)
+        inputs = [node for node in nodes if has_inputs and store.is_input(node) and _is_wide(node)]
+        self._ids = {node: (0, rows - 1) for node in inputs if (rows := _rows_indexed_by(node))}
+        self._inputs = [node for node in inputs if node not in self._ids]
+        self._proved = ValueRanges(nodes, store.data, self._ids)
         self._at_least = self._assuming(LEAST_BOUND, nodes) if self._inputs else self._proved
 
     def _assuming(self, bound: int, nodes: list[Node]) -> ValueRanges:
-        return ValueRanges(nodes, self._store.data, dict.fromkeys(self._inputs, (-bound, bound)))
+        return ValueRanges(nodes, self._store.data, self._ids | dict.fromkeys(self._inputs, (-bound, bound)))
 
     def fit(self, values: list[Any]) -> bool:
         """Whether all ``values`` fit. The caller relies on a yes."""
@@ -78,9 +93,9 @@ def _is_wide(node: Node) -> bool:
     return is_tensor(node) and dtype_of(node) in (torch.int32, torch.int64)
 
 
-def narrowest(bounds: list[Mapping[str, int]]) -> dict[str, int]:
+def narrowest(found: list[Mapping[str, int]]) -> dict[str, int]:
     """The least bound that each input has."""
-    pairs = sorted((pair for each in bounds for pair in each.items()), reverse=True)
+    pairs = sorted((pair for each in found for pair in each.items()), reverse=True)
     return dict(sorted(dict(pairs).items()))
 
 

@@ -16,7 +16,7 @@ X, IDS = torch.randn(2, 4), torch.tensor([[0, 1, 2, 3]] * 2)
     [
         (lambda x, i: x * (i > 1), harness.FLOAT, "export with that input in int32"),
         (lambda x, i: (x + x, i + 1), harness.FLOAT, "return it as int32"),
-        (lambda x, i: x * (i * i * i > 1), harness.FLOAT, "may not fit int32"),
+        (lambda x, i: x * (i * i * i * i > 1), harness.FLOAT, "may not fit int32"),
         (lambda x, i: x.lgamma(), harness.FLOAT, "use other operators"),
         (lambda x, i: x + x, harness.INT8, "quantize the model"),
     ],
@@ -27,7 +27,7 @@ def test_the_remedy(function, target, remedy):
 
 
 def test_a_maximum_is_not_asked_for_where_there_is_one():
-    module = Two(lambda x, i: x * (torch.arange(x.shape[1]) * i * i * i > 5))
+    module = Two(lambda x, i: x * (torch.arange(x.shape[1]) * i * i * i * i > 5))
     program = torch.export.export(module, (X, IDS), dynamic_shapes=[{1: torch.export.Dim("t", max=64)}] * 2)
     left = harness.lower(program, harness.FLOAT).partitioner.cpu_operators
     assert left and not any("maximum" in each.reason for each in left), left

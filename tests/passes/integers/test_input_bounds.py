@@ -28,9 +28,12 @@ def lengths(x, mask):
 POSITIONS = with_mask("positions_from_mask", lambda x, m, e: x + e(m.cumsum(1) * m), layers=table)
 LENGTHS = with_mask("lengths_from_mask", lengths)
 PADDING = with_ids("mask_from_ids", lambda i, e: e(i) * i.ne(1)[..., None])
+COMPARED = with_mask("compared", lambda x, m: x * (m != 0)[..., None])
+PAIRS = with_mask("pairs", lambda x, m: (m[:, None] * m[..., None]).bool().float() @ x)
 
 
 @in_every_mode(
+    PAIRS,
     POSITIONS,
     LENGTHS,
     PADDING,
@@ -46,35 +49,41 @@ def test_one_delegate(executor, case, target, static):
 
 @pytest.mark.parametrize(
     ("program", "bounds"),
-    [(POSITIONS, {}), (PADDING, {"x": 2**31 - 1}), (LENGTHS, {"y": (2**31 - 1) // 24})],
-    ids=["an index needs none", "a comparison", "a sum of 24"],
+    [
+        (POSITIONS, {}),
+        (PADDING, {}),
+        (COMPARED, {"y": 2**31 - 1}),
+        (PAIRS, {"y": 46_340}),
+        (LENGTHS, {"y": (2**31 - 1) // 24}),
+    ],
+    ids=["an index needs none", "ids need none", "a comparison", "a product", "a sum of 24"],
 )
 def test_the_widest_bound_is_stated(executor, program, bounds):
     exported, module, _ = harness.prepare(program, harness.FLOAT)
     lowering = harness.lower(exported, harness.FLOAT)
     assert lowering.partitioner.input_bounds == bounds
-    if "y" in bounds:
+    if program is LENGTHS:
         x, mask = program.inputs({"t": 24})
         mask[0], mask[1] = bounds["y"], -bounds["y"]
         harness.assert_matches(executor, lowering, exported, module, (x, mask))
 
 
 def test_what_needs_a_small_bound_stays_int64(executor):
-    cubed = with_mask("cubed", lambda x, m: x.tanh() * (m * m * m > 0)[..., None])
-    exported, module, _ = harness.prepare(cubed, harness.FLOAT)
+    raised = with_mask("raised", lambda x, m: x.tanh() * (m * m * m * m > 0)[..., None])
+    exported, module, _ = harness.prepare(raised, harness.FLOAT)
     lowering = harness.lower(exported, harness.FLOAT)
     assert lowering.partitioner.input_bounds == {}
-    x, mask = cubed.inputs({"t": 5})
-    harness.assert_matches(executor, lowering, exported, module, (x, mask * 2**16))
+    x, mask = raised.inputs({"t": 5})
+    harness.assert_matches(executor, lowering, exported, module, (x, mask * 2**8))
 
 
 @pytest.mark.slow
 def test_the_report_states_a_bound_that_the_quantizer_assumed():
     report = arm_passes.verify(
-        PADDING.build().eval(),
-        PADDING.inputs(PADDING.example_sizes()),
-        dynamic_shapes=PADDING.dynamic_shapes(),
+        COMPARED.build().eval(),
+        COMPARED.inputs(COMPARED.example_sizes()),
+        dynamic_shapes=COMPARED.dynamic_shapes(),
         target=harness.INT8,
         trials=2,
     )
-    assert any("'x'" in note and "2,147,483,647" in note for note in report.notes), report
+    assert any("'y'" in note and "2,147,483,647" in note for note in report.notes), report
