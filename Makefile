@@ -3,6 +3,8 @@ EXECUTORCH ?= 1.6
 PYTHON ?= python3
 JOBS ?= 2
 PROGRAMS ?= 2000
+GRAPHS ?= 500
+SEED ?= 0
 
 VENV := .venv-$(EXECUTORCH)
 BIN := $(VENV)/bin
@@ -18,7 +20,7 @@ $(error EXECUTORCH=$(EXECUTORCH) is not supported; choose 1.6, 1.5 or 1.4)
 endif
 
 .PHONY: verify test test-release test-next-torch test-slow test-patches test-vgf test-generated test-upstream
-.PHONY: opinfo mutants test-operators test-assumptions test-retrace lint models zoo compare bench clean
+.PHONY: test-ethos-u opinfo mutants test-operators test-assumptions test-retrace lint models zoo compare bench clean
 
 verify: $(VENV)/ready
 	$(BIN)/python scripts/verify_arm.py examples/strided_conv.py --target TOSA-1.1+INT+shape
@@ -44,6 +46,9 @@ test-patches: $(VENV)/ready
 test-vgf: $(VENV)/vgf
 	bash scripts/install_vulkan.sh
 	ARM_PASSES_VULKAN_PREFIX=$(abspath .tools/vulkan) $(PYTEST) -m vgf tests/buckets
+
+test-ethos-u: $(VENV)/ready
+	$(PYTEST) tests/generated/test_ethos_u.py --programs $(GRAPHS) --programs-seed $(SEED)
 
 test-generated: $(VENV)/ready
 	$(PYTEST) tests/lowering/test_generated.py --programs $(PROGRAMS)

@@ -16,7 +16,31 @@ from arm_passes.passes.corrected import (
 )
 from arm_passes.passes.cpu import pad as cpu_pad
 from arm_passes.passes.cpu import size_powers
-from arm_passes.passes.ethos_u import channel_groups, unread_inputs
+from arm_passes.passes.ethos_u import (
+    channel_groups,
+    cropped_transposed_convs,
+    kept_sums,
+    large_average_pools,
+    leading_scalars,
+    long_gathers,
+    long_sums,
+    refusals,
+    unread_inputs,
+    wide_padding,
+)
+from arm_passes.passes.ethos_u.copies import (
+    chained_reductions,
+    fused_activations,
+    fused_concats,
+    fused_slices,
+    lost_outputs,
+    misplaced_tables,
+    reshaped_operands,
+    returned_inputs,
+    shared_rescales,
+    transposed_weights,
+    u55_rescales,
+)
 from arm_passes.passes.integers import arithmetic, in_float, int64, narrow_inputs, positions, promotion
 from arm_passes.passes.layout import channels_last, inferred_sizes, optimize, repeated_inputs
 from arm_passes.passes.masks import attention, mask_fills
@@ -99,6 +123,8 @@ class When(enum.Flag):
     DELEGABLE = enum.auto()  # The target takes the program's sizes: they are fixed, or it has dynamic shapes.
     COMPILED = enum.auto()  # The TOSA goes on to vela or to the VGF converter.
     ETHOS_U = enum.auto()
+    SMALL_U55 = enum.auto()  # The U55-32 or U55-64.
+    BUFFERED_WEIGHTS = enum.auto()  # The memory mode lets vela copy weights into SRAM before it uses them.
     SHARED_WEIGHTS = enum.auto()  # Buckets are to share their weights.
 
 
@@ -316,6 +342,28 @@ TABLE: dict[Stage, list[Row]] = {
         Row(shape_operators.LowerSizesToShapesPass, when=DYNAMIC),
         # After the stock passes that merge equal constants and neighbouring operators.
         Row(channel_groups.SplitOutputChannelsPass, when=When.SHARED_WEIGHTS),
+        # Around vela's faults; see docs/ethos-u.md. First those that add slices, joins and transposes.
+        Row(refusals.DeclineForVelaPass, when=When.ETHOS_U),
+        Row(kept_sums.SplitStridedConvolutionsPass, when=When.BUFFERED_WEIGHTS),
+        Row(wide_padding.PadExplicitlyPass, when=When.ETHOS_U),
+        Row(cropped_transposed_convs.CropAfterTransposedConvolutionPass, when=When.ETHOS_U),
+        Row(large_average_pools.PoolBatchAsChannelsPass, when=When.ETHOS_U),
+        Row(long_gathers.SplitLongGathersPass, when=When.ETHOS_U),
+        Row(long_sums.SumInPartsPass, when=When.ETHOS_U),
+        Row(leading_scalars.FlattenAroundScalarsPass, when=When.ETHOS_U),
+        # Then those that only add copies, which look at the final neighbours of each operator.
+        Row(fused_slices.CopySlicesPass, when=When.ETHOS_U),
+        Row(fused_concats.CopyIntoConcatsPass, when=When.ETHOS_U),
+        Row(transposed_weights.CopyTransposedConvolutionsPass, when=When.ETHOS_U),
+        Row(transposed_weights.CopyBufferedTransposedConvolutionsPass, when=When.BUFFERED_WEIGHTS),
+        Row(fused_activations.SeparateActivationsPass, when=When.ETHOS_U),
+        Row(misplaced_tables.SeparateTablesPass, when=When.SMALL_U55),
+        Row(u55_rescales.IsolateRescalesPass, when=When.ETHOS_U),
+        Row(shared_rescales.CopySharedRescalesPass, when=When.ETHOS_U),
+        Row(reshaped_operands.CopyReshapedOperandsPass, when=When.ETHOS_U),
+        Row(chained_reductions.SeparateReductionsPass, when=When.ETHOS_U),
+        Row(lost_outputs.KeepOutputsPass, when=When.ETHOS_U),
+        Row(returned_inputs.CopyReturnedInputsPass, when=When.ETHOS_U),
     ],
     # The runtime has no kernels for these, and only now is it known which ones no delegate takes.
     Stage.CPU: [Row(cpu_pad.DecomposeCpuPadPass), Row(size_powers.SizePowersAsTensorsPass)],

@@ -73,3 +73,7 @@ def with_release_needed(reason: str, node: Node, spec: Any) -> str:
     if release <= RELEASE or (applies and not applies(node)):
         return reason
     return "{}; it needs executorch {}.{} or later".format(reason.rstrip("."), *release)
+
+
+LATE_TOSA_NAMES = {"amax": "REDUCE_MAX", "amin": "REDUCE_MIN", "any": "REDUCE_ANY", "sum": "REDUCE_SUM"}
+"""1.4 keeps these as torch's operators until it writes the file."""

@@ -93,9 +93,9 @@ class Plan:
         self.failed: dict[Node, Failure] = {}
         self.reasons: dict[Node, str] = {}
         self.tags: dict[str, Any] = {}
-        facts = facts_of(self.delegation.backend_id.removesuffix("Backend")) | (
-            When.SHARED_WEIGHTS if partitioner.shares_weights else When.ALWAYS
-        )
+        flags = {each.key: each.value for each in self.delegation.compile_specs}.get("compile_flags", b"")
+        facts = facts_of(self.delegation.backend_id.removesuffix("Backend"), bytes(flags).decode().split())
+        facts |= When.SHARED_WEIGHTS if partitioner.shares_weights else When.ALWAYS
         self.results, self.rewrites = DryRunResults(facts=facts), backend_rewrites(program, facts)
         self.supported: set[Node] = set()
         self.ruled_out = self._never_delegated()

@@ -1,6 +1,7 @@
 """Applies our table of passes to a list that Arm's pass manager has built."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 from arm_passes.passes.pipeline import DROP, INSTEAD, Stage, When, rows_of
@@ -38,10 +39,14 @@ def corrected_passes(stock: list[Any], stage: Stage, facts: When) -> list[Any]:
     return corrected + [cls() for cls in last]
 
 
-def facts_of(family: str | None) -> When:
+def facts_of(family: str | None, compiler_flags: Sequence[str]) -> When:
     """What the table needs to know of a target: TOSA, EthosU or Vgf."""
-    facts = {"EthosU": When.COMPILED | When.ETHOS_U, "Vgf": When.COMPILED}
-    return facts.get(family or "", When.ALWAYS)
+    if family != "EthosU":
+        return When.COMPILED if family == "Vgf" else When.ALWAYS
+    facts, flags = When.COMPILED | When.ETHOS_U, dict(each.partition("=")[::2] for each in compiler_flags)
+    if flags.get("--accelerator-config", "").lower() in ("ethos-u55-32", "ethos-u55-64"):
+        facts |= When.SMALL_U55
+    return facts if flags.get("--memory-mode") == "Sram_Only" else facts | When.BUFFERED_WEIGHTS
 
 
 def pass_list(compile_spec: Any, *, dynamic: bool = True) -> list[type]:
@@ -49,5 +54,6 @@ def pass_list(compile_spec: Any, *, dynamic: bool = True) -> list[type]:
 
     Arm's skip settings and registered insertions are applied.
     """
-    facts = facts_of(hardware.family_of(compile_spec)) | (When.DYNAMIC if dynamic else When.ALWAYS)
+    facts = facts_of(hardware.family_of(compile_spec), compile_spec.compiler_flags)
+    facts |= When.DYNAMIC if dynamic else When.ALWAYS
     return [type(each) for each in corrected_passes(stock_backend_passes(compile_spec), Stage.BACKEND, facts)]

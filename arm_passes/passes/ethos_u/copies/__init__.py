@@ -1,0 +1,1 @@
+"""Workarounds that keep vela from fusing two operators, by a copy between them."""

@@ -1,0 +1,37 @@
+"""A ``RESCALE`` that several elementwise operators read, through a ``RESHAPE`` or on the U55 a ``SLICE``
+-> the same with a copy after the ``RESCALE``
+
+Vela 5.2.0 gives each reader a rescale of its own, whose input has the old shape and whose output the new.
+"""
+
+import torch
+from torch.fx import Node
+
+from arm_passes.passes.base.nodes import dtype_of, first_input
+from arm_passes.passes.ethos_u.copies.copying import CopyOperands, is_unfused_rescale
+from arm_passes.passes.ethos_u.vela_graph import is_u85, kind_of, readers_of, source_of, squeezed
+
+_ELEMENTWISE = {"RESCALE", "ABS", "ADD", "SUB", "MUL", "NEGATE", "MAXIMUM", "MINIMUM", "SELECT"}
+_ELEMENTWISE |= {"EQUAL", "GREATER", "GREATER_EQUAL"}
+
+
+def _readers(node: Node) -> list[Node]:
+    """Vela has moved each slice into its readers by now."""
+    return [
+        each
+        for reader in readers_of(node)
+        for each in (_readers(reader) if kind_of(reader) == "SLICE" else [reader])
+    ]
+
+
+class CopySharedRescalesPass(CopyOperands):
+    readers = ("RESHAPE", "SLICE")
+
+    def needs_copy(self, operand: Node, reader: Node) -> bool:
+        rescale = source_of(operand)
+        if not is_unfused_rescale(rescale) or squeezed(rescale) == squeezed(reader):
+            return False
+        if kind_of(reader) == "SLICE" and (is_u85() or dtype_of(first_input(rescale)) != torch.int32):
+            return False
+        readers = _readers(rescale)
+        return len(readers) > 1 and set(map(kind_of, readers)) <= _ELEMENTWISE

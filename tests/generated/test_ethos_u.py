@@ -1,0 +1,38 @@
+"""Generated graphs as command streams. `make test-ethos-u` runs hundreds of them."""
+
+import random
+
+from tests import streams
+from tests.generated.graphs import draw_graph
+
+_SIZES = {"u85": (128, 256, 256, 512, 1024, 2048), "u55": (32, 64, 128, 128, 256), "u65": (256, 512)}
+
+
+def draw_target(seed):
+    """The NPU, the bits of an activation and the memory mode."""
+    draw = random.Random(f"target {seed}")
+    family = draw.choice(["u85"] * 5 + ["u55"] * 4 + ["u65"])
+    modes = (
+        ["Sram_Only", "Shared_Sram"] if family == "u55" else ["Sram_Only", "Shared_Sram", "Dedicated_Sram"]
+    )
+    return f"ethos-{family}-{draw.choice(_SIZES[family])}", draw.choice([8, 8, 8, 16]), draw.choice(modes)
+
+
+def pytest_generate_tests(metafunc):
+    first, count = (metafunc.config.getoption(name) for name in ("programs_seed", "programs"))
+    metafunc.parametrize(
+        "seed", range(first, first + count), ids=lambda seed: f"{seed}-{draw_target(seed)[0][6:9]}"
+    )
+
+
+def test_generated_graph(executor, quick_observers, tally, seed):
+    graph, (target, bits, memory_mode) = draw_graph(seed), draw_target(seed)
+    print(graph, target, bits, memory_mode)
+    made = streams.build(graph.module(), graph.inputs(), target, bits, memory_mode=memory_mode)
+    if not streams.assert_right(executor, made, graph.inputs()):
+        tally("rounding adds up past 3 steps, and each operator is right")
+    assert all(each.reason for each in made.partitioner.cpu_operators)
+    if failed := [each for each in made.partitioner.cpu_operators if each.failed_pass]:
+        tally("a pass failed or declined, and the operator stays on the CPU", failed[0].reason)
+    where = "partly on the CPU" if made.partitioner.cpu_operators else "delegated whole"
+    tally(f"right, {where if made.delegates else 'on the CPU'}")

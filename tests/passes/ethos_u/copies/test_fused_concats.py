@@ -1,0 +1,27 @@
+"""Each part of a concatenation lands in its place."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from arm_passes.passes.ethos_u.copies.fused_concats import CopyIntoConcatsPass
+from patches.vela.faults import FAULTS, Program, of
+
+OTHERS = {
+    "grouped_conv3d": Program(lambda: nn.Conv3d(4, 4, 1, (2, 1, 2), groups=4), (2, 4, 3, 7, 7)),
+    "large_pool": Program(
+        of(lambda x: torch.cat([F.max_pool2d(x, 3, 1, 1), F.avg_pool2d(x, 9, 1, 4, False, False)], 2)),
+        (1, 2, 10, 10),
+    ),
+}
+
+
+def test_the_reproducer(mended):
+    mended(CopyIntoConcatsPass, FAULTS["fused_concats"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OTHERS)
+def test_others_of_its_kind(mended, name):
+    mended(CopyIntoConcatsPass, OTHERS[name])

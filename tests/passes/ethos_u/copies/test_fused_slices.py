@@ -1,0 +1,38 @@
+"""A slice is read rightly by every kind of operator."""
+
+import pytest
+from torch import nn
+
+from arm_passes.passes.ethos_u.copies.fused_slices import CopySlicesPass
+from patches.vela.faults import FAULTS, U55, Program, of
+
+OTHERS = {
+    "wide_stem": Program(lambda: nn.Conv2d(3, 8, 11, 4, 2), (1, 3, 34, 34)),
+    "softmax": Program(of(lambda x: (4 * x)[..., :8].softmax(-1)), (1, 5, 12)),
+    "conv3d": Program(lambda: nn.Conv3d(2, 2, 3, 2), (1, 2, 8, 8, 8)),
+    "transposed": Program(
+        of(lambda x, up: up(x[..., 2:-2, 2:-2]), lambda: nn.ConvTranspose2d(4, 4, 3, 2)), (1, 4, 12, 12)
+    ),
+    "sum": Program(of(lambda x: x[..., 1:5].sum(3)), (1, 3, 9, 6)),
+    "product": Program(of(lambda x: x[:, 2:] @ x.transpose(1, 2)), (1, 9, 4), U55),
+}
+
+RIGHT_ALREADY = {
+    "groups_at_batch_1": Program(lambda: nn.Conv2d(4, 4, 3, padding=1, groups=2), (1, 4, 8, 8)),
+    "stride_that_does_not_divide": Program(lambda: nn.Conv2d(4, 8, 1, 2), (2, 4, 8, 8), U55),
+}
+
+
+def test_the_reproducer(mended):
+    mended(CopySlicesPass, FAULTS["fused_slices"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OTHERS)
+def test_others_of_its_kind(mended, name):
+    mended(CopySlicesPass, OTHERS[name])
+
+
+@pytest.mark.parametrize("name", RIGHT_ALREADY)
+def test_a_right_program_pays_nothing(spared, name):
+    spared(CopySlicesPass, RIGHT_ALREADY[name])
