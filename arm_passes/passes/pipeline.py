@@ -17,6 +17,7 @@ from arm_passes.passes.corrected import (
 from arm_passes.passes.cpu import pad as cpu_pad
 from arm_passes.passes.cpu import size_powers
 from arm_passes.passes.ethos_u import (
+    cached_biases,
     channel_groups,
     cropped_transposed_convs,
     kept_sums,
@@ -345,6 +346,7 @@ TABLE: dict[Stage, list[Row]] = {
         # Around vela's faults; see docs/ethos-u.md. First those that add slices, joins and transposes.
         Row(refusals.DeclineForVelaPass, when=When.ETHOS_U),
         Row(kept_sums.SplitStridedConvolutionsPass, when=When.BUFFERED_WEIGHTS),
+        Row(cached_biases.DistinguishWeightsPass, when=When.ETHOS_U),
         Row(wide_padding.PadExplicitlyPass, when=When.ETHOS_U),
         Row(cropped_transposed_convs.CropAfterTransposedConvolutionPass, when=When.ETHOS_U),
         Row(large_average_pools.PoolBatchAsChannelsPass, when=When.ETHOS_U),

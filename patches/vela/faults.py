@@ -75,6 +75,7 @@ FAULTS = {
     "kept_sums": Program(
         lambda: nn.Conv2d(1, 40, (1, 3), (4, 2), (0, 1)), (1, 1, 13, 140), memory_mode="Shared_Sram"
     ),
+    "cached_biases": Program(lambda: nn.Conv3d(4, 4, 1, (2, 1, 2), groups=4), (2, 4, 3, 7, 7)),
     "wide_padding": Program(lambda: nn.Conv1d(2, 2, 3, padding=128), (1, 2, 300)),
     "cropped_transposed_convs": Program(
         lambda: nn.ConvTranspose2d(1, 1, 3, 3, (1, 0), (2, 1)), (1, 1, 1, 13)

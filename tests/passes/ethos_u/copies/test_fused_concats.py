@@ -9,7 +9,7 @@ from arm_passes.passes.ethos_u.copies.fused_concats import CopyIntoConcatsPass
 from patches.vela.faults import FAULTS, Program, of
 
 OTHERS = {
-    "grouped_conv3d": Program(lambda: nn.Conv3d(4, 4, 1, (2, 1, 2), groups=4), (2, 4, 3, 7, 7)),
+    "grouped_conv3d": Program(lambda: nn.Conv3d(4, 2, 1, groups=2), (1, 4, 3, 7, 7)),
     "large_pool": Program(
         of(lambda x: torch.cat([F.max_pool2d(x, 3, 1, 1), F.avg_pool2d(x, 9, 1, 4, False, False)], 2)),
         (1, 2, 10, 10),
