@@ -11,8 +11,6 @@ from tests.corpus import HW, IMAGE, SEQ, T, Two, _one
 from tests.harness import CAST, FLOAT, INT8, cases
 from tests.passes.checks import assert_declined, check_declined, rounded
 
-FILL = ("aten.scalar_tensor.default", "aten.expand_copy.default", "aten.index_put.default")
-
 
 def test_a_dynamic_topk_is_declined():
     check_declined("fixed number of rows", _one("", lambda x: x.topk(2, 1).values, SEQ, T))
@@ -42,7 +40,7 @@ def test_a_copy_that_broadcasts_needs_executorch_1_6(executor):
             (("b", 6), (2,)),
             {"b": (2, 8)},
             vocab={1: 6},
-            on_cpu=(CAST, *FILL),
+            on_cpu=(CAST, "aten.index_put.default"),
         ),
         _one("topk", lambda x: x.topk(2, 1).values * 2.0, SEQ, T, on_cpu=("aten.topk.default",)),
     ]

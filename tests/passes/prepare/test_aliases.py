@@ -53,3 +53,11 @@ def test_lowered(lowered, case, target):
 )
 def test_in_float(executor, case, target):
     harness.check_delegated(executor, case, target)
+
+
+FILLED = _one("filled_like", lambda x: x + torch.ones_like(x).cumsum(1) / x.shape[1], SEQ, T)
+
+
+@cases(slow=[FILLED], targets=[INT8])
+def test_a_fill_that_is_divided_by_a_size(lowered, case, target):
+    lowered(RespellAliasesPass, case, target)

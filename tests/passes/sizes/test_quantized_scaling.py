@@ -32,7 +32,6 @@ def test_alone(quick_observers, case):
         _one("mean_two_axes", lambda x: x.mean((2, 3), keepdim=True), (1, 2, "h", "w"), LARGE, shift=1.0),
         _one("mean_rank_five", lambda x: x[None] - x[None].mean(1, True), (2, 3, "h", "w"), HW),
         _layers("group_norm_image", lambda: [nn.GroupNorm(2, 4)], (1, 4, "h", "w"), HW),
-        _one("filled_like", lambda x: x + torch.ones_like(x).cumsum(1) / x.shape[1], SEQ, T),
     ],
     targets=[INT8],
 )
