@@ -33,4 +33,4 @@ def test_lowered(lowered, case, target):
 
 def test_a_mean_that_another_quantizer_quantized_is_declined():
     case = _one("", lambda x: rounded(rounded(x).mean(1)), SEQ, T)
-    assert_declined("needs arm_passes' quantizer", harness.export(case, case.build()), INT8)
+    assert_declined("arm_passes' quantizer did not prepare", harness.export(case, case.build()), INT8)
