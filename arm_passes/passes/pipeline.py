@@ -41,6 +41,7 @@ from arm_passes.passes.ethos_u.copies import (
     shared_rescales,
     transposed_weights,
     u55_rescales,
+    widened_results,
 )
 from arm_passes.passes.integers import arithmetic, in_float, int64, narrow_inputs, positions, promotion
 from arm_passes.passes.layout import channels_last, inferred_sizes, optimize, repeated_inputs
@@ -362,6 +363,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(misplaced_tables.SeparateTablesPass, when=When.SMALL_U55),
         Row(u55_rescales.IsolateRescalesPass, when=When.ETHOS_U),
         Row(shared_rescales.CopySharedRescalesPass, when=When.ETHOS_U),
+        Row(widened_results.CopyWidenedResultsPass, when=When.ETHOS_U),
         Row(reshaped_operands.CopyReshapedOperandsPass, when=When.ETHOS_U),
         Row(chained_reductions.SeparateReductionsPass, when=When.ETHOS_U),
         Row(lost_outputs.KeepOutputsPass, when=When.ETHOS_U),
