@@ -18,8 +18,10 @@ class Positional(nn.Module):
         super().__init__()
         self.model, self.call = model, call
 
-    def forward(self, *inputs: torch.Tensor) -> object:
-        return self.call(self.model, *inputs)
+    def forward(
+        self, x: torch.Tensor, mask: torch.Tensor | None = None, target: torch.Tensor | None = None
+    ) -> object:
+        return self.call(self.model, *(each for each in (x, mask, target) if each is not None))
 
 
 def randomized(model: nn.Module) -> nn.Module:
@@ -63,11 +65,9 @@ class Architecture(Case):
 
     def dynamic_shapes(self) -> tuple:
         """``Dim.DYNAMIC``, since torch refuses named dimensions for most of these models."""
-        return (
-            tuple(
-                {axis: torch.export.Dim.DYNAMIC(min=dim.min, max=dim.max) for axis, dim in dims.items()}
-                for dims in super().dynamic_shapes()
-            ),
+        return tuple(
+            {axis: torch.export.Dim.DYNAMIC(min=dim.min, max=dim.max) for axis, dim in dims.items()}
+            for dims in super().dynamic_shapes()
         )
 
 

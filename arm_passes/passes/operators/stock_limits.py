@@ -1,6 +1,5 @@
 """Declines the uses of ``copy``, ``topk`` and ``index_put`` that stock's passes would get wrong."""
 
-import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.kinds import FILLS, MOVES
@@ -44,8 +43,6 @@ def _index_put(node: Node) -> str | None:
     given = [each for each in indices if each is not None]
     if len(given) > 1 and indices[0] is None:
         return "Arm's lowering misplaces the values if whole axes come before several indices"
-    if any(len(shape_of(each)) > 1 and dtype_of(each) != torch.bool for each in given):
-        return "Arm's lowering needs indices with one axis"
     return None
 
 

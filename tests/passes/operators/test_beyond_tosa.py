@@ -13,6 +13,12 @@ def put(x):
     return y
 
 
+def put_columns(x):
+    y = x.clone()
+    y[:, torch.tensor([[3, 1], [0, 4]])] = x[:, :4].view(-1, 2, 2) * 2
+    return y
+
+
 def deconvolution(name, *window, **options):
     layers = lambda: [nn.ConvTranspose2d(3, 2, *window, **options)]  # noqa: E731
     return case(name, lambda x, layer: layer(x), IMAGE, ranges=SQUARE, layers=layers)
@@ -25,6 +31,7 @@ def deconvolution(name, *window, **options):
         "sixteenth", lambda x: F.interpolate(x, scale_factor=1 / 16), ("b", 2, 32, 48), ranges={"b": (2, 4)}
     ),
     case("put_broadcast_indices", put, ("t", 5)),
+    case("put_columns", put_columns, ("t", 5)),
     quick=["dilated_deconv-float", "sixteenth-float", "put_broadcast_indices-float"],
 )
 def test_one_delegate(executor, case, target, static):

@@ -67,11 +67,6 @@ def test_the_rest_is_delegated(executor, quick_observers, case, target):
             ),
             "misplaces the values",
         ),
-        "index_with_two_axes": (
-            "float",
-            Probe(lambda x, i, v: x.index_put((i,), v), SQUARE, integers(0, 1, 2, 3).view(2, 2), (2, 2, 4)),
-            "indices with one axis",
-        ),
     }
 )
 def test_a_write_that_stock_gets_wrong(executor, quick_observers, probe, kind, on_cpu):
