@@ -12,6 +12,7 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches
 from arm_passes.lowering.pipeline.large_biases import keep_biases_whole
+from arm_passes.lowering.pipeline.output_joins import separate_output_joins
 from arm_passes.lowering.pipeline.small_factors import refine_small_factors
 from arm_passes.lowering.pipeline.training import prepare_training, remove_bookmarks
 from arm_passes.passes.base.nodes import aten, result_of
@@ -117,6 +118,7 @@ class _Corrected(HookedQuantizer):
         with _as_arm_may_see_it(model):
             annotated = super().annotate(model)
         refine_small_factors(model)
+        separate_output_joins(model)
         # Arm annotates every output, even one that cannot be quantized.
         if annotation := model.graph.output_node().meta.get(Q_ANNOTATION_KEY):
             infinite = holders_of_infinity(model)

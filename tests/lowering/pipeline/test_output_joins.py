@@ -1,0 +1,27 @@
+"""A detector's boxes are computed before anything is rounded to the steps of its joined output."""
+
+import pytest
+import torch
+
+from tests import harness, references
+from tests.corpus import One
+
+
+def sliced(y):
+    return torch.cat([y[:, :2] * 100, y[:, 2:]], 1).flatten(1)
+
+
+def scores_first(y):
+    return torch.cat([y[:, 2:], y[:, :2] * 100], 1)
+
+
+def split(y):
+    boxes, scores = y.split(2, 1)
+    return torch.cat([boxes * 100, scores], 1)
+
+
+@pytest.mark.parametrize("decode", [sliced, scores_first, split])
+def test_the_boxes_keep_their_eight_bits(decode, quick_observers):
+    model, samples = One(lambda x: decode(x.sigmoid())), [(torch.randn(1, 4, 50),)]
+    converted = harness.quantize(torch.export.export(model, samples[0]), harness.INT8, samples)
+    assert references.sqnr(*(references.run_in_turn(each, samples) for each in (converted, model))) > 35
