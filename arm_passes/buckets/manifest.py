@@ -73,7 +73,7 @@ class Port:
 
 @dataclass(frozen=True)
 class Cost:
-    """The memory and the cycles that one bucket needs. docs/buckets.md explains each figure."""
+    """The memory and the cycles that one bucket needs. docs/memory.md explains each figure."""
 
     flash_bytes: int
     shared_bytes: int
