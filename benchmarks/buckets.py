@@ -86,7 +86,7 @@ def _decomposed_once(
     """As ``compile_buckets`` lowers, without its checks."""
     model, target = Model(program), Target.of(spec)
     converted = quantize(model, target.quantizer(), [[torch.rand(each)] for each in shapes])
-    lowering = BucketLowering(converted, target, Packing(), len(shapes))
+    lowering = BucketLowering(converted, target, Packing(), [{"input": each} for each in shapes])
     methods = [lowering.method(f"forward_{index}", {"input": shape}) for index, shape in enumerate(shapes)]
     return assemble(methods, outline_of(model, [Part(model, converted, {})], target, Packing()), Packing())
 

@@ -6,17 +6,12 @@ That downloads the weights (350 MB), writes decoder.pte and decoder.buckets.json
 the buckets on Arm's reference model. GPT-2's activations have outliers, so they get 16 bits.
 """
 
-import dataclasses
-
 import torch
 from executorch.backends.arm.ethosu import EthosUCompileSpec
-from executorch.backends.arm.quantizer.arm_quantizer import get_symmetric_a16w8_quantization_config
 from torch import nn
 from torch.nn import functional
-from torchao.quantization.pt2e import MinMaxObserver
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import arm_passes
 from arm_passes.buckets import compile_buckets
 from arm_passes.testing import reference_runner
 
@@ -88,12 +83,6 @@ def main() -> None:
     tokenizer, model = AutoTokenizer.from_pretrained(NAME), AutoModelForCausalLM.from_pretrained(NAME).eval()
     prompt, texts = tokenizer.encode(PROMPT), [tokenizer.encode(each)[:CONTEXT] for each in CALIBRATION]
     spec = EthosUCompileSpec("ethos-u85-256", memory_mode="Dedicated_Sram_384KB")
-    config = get_symmetric_a16w8_quantization_config(epsilon=2**-20)
-    # The first token's activations are the outliers, and clipping them would change every other token.
-    exact = dataclasses.replace(
-        config.input_activation, observer_or_fake_quant_ctr=MinMaxObserver.with_args(eps=2**-20)
-    )
-    config = dataclasses.replace(config, input_activation=exact, output_activation=exact)
     length = torch.export.Dim("length", min=1, max=CONTEXT)
     program = compile_buckets(
         Decoder(model),
@@ -101,11 +90,14 @@ def main() -> None:
         [{"tokens": (1, len(prompt))}, {"tokens": (1, 1)}],
         args=inputs(prompt),
         dynamic_shapes=({1: length}, {0: length}),
-        quantizer=arm_passes.EthosUQuantizer(spec).set_global(config),
+        activations=16,
+        share_weights=True,
+        trials=0,  # Each run of this model on the reference model takes seconds.
         calibration=[inputs(each[:end]) for each in texts for end in (1, len(prompt), 9, 13, CONTEXT)],
         progress=print,
     )
     program.save("decoder.pte")
+    print(f"{len(program.pte):,} bytes; sharing the weights saves {program.manifest.saved_bytes:,}.")
 
     tokens, agreeing, start = list(prompt), 0, 0
     with reference_runner(program) as run, torch.no_grad():
@@ -113,7 +105,7 @@ def main() -> None:
             (logits,), start = run(*inputs(tokens[start:], start)), len(tokens)
             agreeing += int(logits.argmax() == model(torch.tensor([tokens])).logits[0, -1].argmax())
             tokens.append(int(logits.argmax()))
-    print(f"{len(program.pte):,} bytes. Generated: {tokenizer.decode(tokens)!r}")
+    print(f"Generated: {tokenizer.decode(tokens)!r}")
     print(f"{agreeing} of {NEW_TOKENS} tokens are those that the float model picks after the same text.")
 
 

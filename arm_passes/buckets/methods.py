@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch.export import ExportedProgram
 
+from arm_passes.buckets.firmware.relocation import block_depths
 from arm_passes.buckets.firmware.state import store_as_integers
 from arm_passes.buckets.manifest import Buffer
 from arm_passes.buckets.ports import with_integer_ports
@@ -20,9 +22,13 @@ from arm_passes.model.lower import EDGE_CONFIG, Method, lower
 from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes
 from arm_passes.model.target import Target
+from arm_passes.passes.ethos_u.channel_groups import WIDE_GROUP
+from arm_passes.passes.pipeline import When
 from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.upstream import exir, hardware
 from arm_passes.upstream.release import UnsupportedReleaseError
+
+_MANY_CHANNELS = 8192  # The time to lower grows faster than the number of groups.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,14 +50,19 @@ class BucketLowering:
     """
 
     def __init__(
-        self, model: Model, target: Target, packing: Packing, count: int, state: Sequence[Buffer] = ()
+        self,
+        model: Model,
+        target: Target,
+        packing: Packing,
+        buckets: Sequence[Shapes],
+        state: Sequence[Buffer] = (),
     ) -> None:
         if hardware.writes_data_files(target.compile_spec):
             raise UsageError("buckets make one .pte and share weights in it; drop external_block_placements")
-        if packing.share_weights and target.family == "EthosU" and hardware.CAN_SHARE_WEIGHTS and count > 1:
-            target = dataclasses.replace(target, shares_weights=True)
+        can_share = target.family == "EthosU" and hardware.CAN_SHARE_WEIGHTS and len(buckets) > 1
+        self._shares_weights, self._buckets = packing.share_weights and can_share, buckets
         self._model, self._target, self._packing = model, target, packing
-        self._is_worthwhile = count > 1 and bool(model.space.ranges)
+        self._is_worthwhile = len(buckets) > 1 and bool(model.space.ranges)
         self._unavoidable, self._state = 0, state
 
     def _with_ports(self, program: ExportedProgram) -> ExportedProgram:
@@ -72,12 +83,31 @@ class BucketLowering:
             return None if added_guards(shape_env) else program
         return None
 
+    def _has_deep_blocks(self) -> bool:
+        """Whether vela computes a wide group at once in the largest bucket, whose blocks are shallowest."""
+        largest = max(self._buckets, key=lambda shapes: sum(map(math.prod, shapes.values())))
+        delegates = self._lowered("probe", largest, self._target).delegates
+        depths = [depth for each in delegates for depth in block_depths(hardware.commands_of(each))]
+        return min(depths, default=0) >= WIDE_GROUP
+
+    @functools.cached_property
+    def _grouped(self) -> Target:
+        """The target, with the groups of channels in which the buckets' weights are encoded alike."""
+        if not self._shares_weights:
+            return self._target
+        weights = (each for each in self._model.program.state_dict.values() if each.dim() > 1)
+        is_large = sum(len(each) for each in weights if not each.is_floating_point()) > _MANY_CHANNELS
+        is_wide = is_large and bool(self._model.space.ranges) and self._has_deep_blocks()
+        return dataclasses.replace(
+            self._target, grouping=When.WIDE_GROUPS if is_wide else When.SHARED_WEIGHTS
+        )
+
     def method(self, name: str, shapes: Shapes) -> Method:
         """If the bucket needs too much scratch memory, vela tries again with ``--optimise Size``."""
-        method, limit = self._lowered(name, shapes, self._target), self._packing.max_scratch
+        method, limit = self._lowered(name, shapes, self._grouped), self._packing.max_scratch
         if limit and _scratch(method) > limit and not any(map(hardware.strategy_of, method.delegates)):
             spec = hardware.with_vela_flag(self._target.compile_spec, "--optimise=Size")
-            smaller = self._lowered(name, shapes, dataclasses.replace(self._target, compile_spec=spec))
+            smaller = self._lowered(name, shapes, dataclasses.replace(self._grouped, compile_spec=spec))
             method = smaller if _scratch(smaller) <= _scratch(method) else method
         for each in self._state:
             if each.quantization:

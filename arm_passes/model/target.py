@@ -12,6 +12,7 @@ from arm_passes.lowering.drop_in import corrected_class
 from arm_passes.model.accuracy.quantizer import sixteen_bit_quantizer
 from arm_passes.model.errors import UsageError
 from arm_passes.model.files import PathLike, check_file
+from arm_passes.passes.pipeline import When
 from arm_passes.upstream import hardware, tools
 
 _MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
@@ -52,7 +53,7 @@ class Target:
     family: str
     compile_spec: Any
     stock: bool = False
-    shares_weights: bool = False
+    grouping: When = When.ALWAYS
 
     @classmethod
     def of(cls, compile_spec: Any, stock: bool = False, name: str | None = None) -> "Target":
@@ -149,7 +150,7 @@ class Target:
         made = self._make(
             "Partitioner", hardware.for_method(self.compile_spec, method) if method else self.compile_spec
         )
-        made.shares_weights = self.shares_weights
+        made.grouping = self.grouping
         return made
 
     def quantizer(self, given: Any = None, config: Any = None, activations: int = 8) -> Any:

@@ -127,7 +127,8 @@ class When(enum.Flag):
     ETHOS_U = enum.auto()
     SMALL_U55 = enum.auto()  # The U55-32 or U55-64.
     BUFFERED_WEIGHTS = enum.auto()  # The memory mode lets vela copy weights into SRAM before it uses them.
-    SHARED_WEIGHTS = enum.auto()  # Buckets are to share their weights.
+    SHARED_WEIGHTS = enum.auto()  # Buckets are to share their weights, in groups of 16 channels.
+    WIDE_GROUPS = enum.auto()  # The same in groups of 128.
 
 
 class Row(NamedTuple):
@@ -344,6 +345,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(shape_operators.LowerSizesToShapesPass, when=DYNAMIC),
         # After the stock passes that merge equal constants and neighbouring operators.
         Row(channel_groups.SplitOutputChannelsPass, when=When.SHARED_WEIGHTS),
+        Row(channel_groups.SplitIntoWideGroupsPass, when=When.WIDE_GROUPS),
         # Around vela's faults; see docs/ethos-u.md. First those that add slices, joins and transposes.
         Row(refusals.DeclineForVelaPass, when=When.ETHOS_U),
         Row(kept_sums.SplitStridedConvolutionsPass, when=When.BUFFERED_WEIGHTS),

@@ -18,6 +18,7 @@ from torch.export import Dim
 import arm_passes
 from arm_passes.buckets import BucketError, Manifest, UsageError, compile_buckets
 from arm_passes.model.lower import delegates_of
+from arm_passes.passes.pipeline import When
 from arm_passes.upstream import hardware
 from arm_passes.upstream.tools import scoped_pass_insertions
 from benchmarks.buckets import depthwise
@@ -163,7 +164,7 @@ if hardware.CAN_SHARE_WEIGHTS:
         spec = EthosUCompileSpec(U85, external_block_placements=placements)
         for method in result.methods.values():
             partitioners = [arm_passes.EthosUPartitioner(spec)]
-            partitioners[0].shares_weights = True
+            partitioners[0].grouping = When.SHARED_WEIGHTS
             lowered = to_edge_transform_and_lower(method.exported, partitioner=partitioners)
             (delegate,) = delegates_of(lowered.exported_program())
             assert delegate.processed_bytes in result.pte

@@ -4,6 +4,7 @@ A stream addresses weights, scales and tables by their offset in one block. The 
 the registers alone, never from the data, so one run of the interpreter on zeros shows all of them.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +12,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from arm_passes.running.ethos_u import UnsupportedStreamError
-from arm_passes.running.ethos_u.commands import LONG_REGISTERS, Hardware, bits, operations, read_payload
+from arm_passes.running.ethos_u.commands import (
+    LONG_REGISTERS,
+    Hardware,
+    Registers,
+    bits,
+    operations,
+    read_payload,
+)
 from arm_passes.running.ethos_u.feature_map import FeatureMap
 from arm_passes.running.ethos_u.memory import CONSTANTS, FAST_SCRATCH, SCRATCH, Memory
 from arm_passes.running.ethos_u.stream import NPUS
@@ -119,6 +127,15 @@ def trace(payload: bytes, constants: bytes, scratch_bytes: int, fast_bytes: int)
         found.append(Operation(reads, {} if name.endswith("_WAIT") else elsewhere))
         memory.seen.clear()
     return found
+
+
+def block_depths(payload: bytes) -> Iterator[int]:
+    """How many channels the NPU computes at once, for each convolution of constant weights that has more."""
+    registers: Registers = defaultdict(int)
+    for name, has_weights_in_ifm2 in operations(read_payload(payload)[1], registers, lambda: False):
+        has_weights = name in ("CONV", "DEPTHWISE") and not has_weights_in_ifm2
+        if has_weights and registers["OFM_BLK_DEPTH_M1"] < registers["OFM_DEPTH_M1"]:
+            yield registers["OFM_BLK_DEPTH_M1"] + 1
 
 
 def _commands(words: list[int]) -> Iterator[list[int]]:

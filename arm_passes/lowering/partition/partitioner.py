@@ -51,8 +51,8 @@ class _Corrected(HookedPartitioner):
     input_bounds: Mapping[str, int] = MappingProxyType({})
     """After lowering: the magnitude that an integer input may not exceed, if int32 arithmetic needs one."""
 
-    shares_weights = False
-    """Whether weights must come out the same in every bucket."""
+    grouping = When.ALWAYS
+    """``SHARED_WEIGHTS`` or ``WIDE_GROUPS``, if weights must come out the same in every bucket."""
 
     is_for_buckets = False
     """Whether a dynamic program will be given fixed sizes before it is partitioned."""

@@ -95,7 +95,7 @@ class Plan:
         self.tags: dict[str, Any] = {}
         flags = {each.key: each.value for each in self.delegation.compile_specs}.get("compile_flags", b"")
         facts = facts_of(self.delegation.backend_id.removesuffix("Backend"), bytes(flags).decode().split())
-        facts |= When.SHARED_WEIGHTS if partitioner.shares_weights else When.ALWAYS
+        facts |= partitioner.grouping
         self.results, self.rewrites = DryRunResults(facts=facts), backend_rewrites(program, facts)
         self.supported: set[Node] = set()
         self.ruled_out = self._never_delegated()

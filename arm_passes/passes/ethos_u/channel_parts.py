@@ -1,4 +1,6 @@
-"""Splits a convolution and its ``RESCALE`` into one for every 16 output channels."""
+"""Splits a convolution and its ``RESCALE`` into one for each group of output channels."""
+
+from typing import ClassVar
 
 from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node
@@ -21,16 +23,15 @@ from arm_passes.passes.ethos_u.vela_graph import (
 from arm_passes.upstream.arm import SPECIAL_DTYPE, tosa
 from arm_passes.upstream.exir import drop_unused_constants
 
-_DEPTH = 16  # The shallowest block that an NPU computes.
-
 
 class SplitByChannels(Rewrite):
     """For static graphs, once their operators are TOSA's."""
 
     targets = (tosa.RESCALE.default,)
+    depth: ClassVar[int] = 16  # The shallowest block that an NPU computes.
 
     def is_split(self, conv: Node) -> bool:
-        """Whether to split this convolution, which has constant weights and more than 16 channels."""
+        """Whether to split this convolution, which has constant weights and more channels than ``depth``."""
         raise NotImplementedError
 
     def call(self, graph_module: GraphModule) -> PassResult:
@@ -43,7 +44,7 @@ class SplitByChannels(Rewrite):
         conv = source_of(first_input(node))
         if kind_of(conv) not in (*CONVOLUTIONS, "CONV3D") or readers_of(conv) != [node]:
             return LEAVE
-        if sizes_of(first_input(conv) if is_depthwise(conv) else conv)[-1] <= _DEPTH:
+        if sizes_of(first_input(conv) if is_depthwise(conv) else conv)[-1] <= self.depth:
             return LEAVE
         parameters = conv.all_input_nodes[1:3]
         is_constant = all(constant_data(self.exported_program, each) is not None for each in parameters)
@@ -64,7 +65,7 @@ class SplitByChannels(Rewrite):
         (x, weight, bias), depth = conv.all_input_nodes[:3], sizes_of(conv)[-1]
         multiplier = depth // sizes_of(x)[-1] if is_depthwise(conv) else 1  # Vela splits by that itself.
         axis = 2 if is_depthwise(conv) else 3 if kind_of(conv) == "DEPTHWISE_CONV2D" else 0
-        for taken in parts_of(depth // multiplier, _DEPTH):
+        for taken in parts_of(depth // multiplier, self.depth):
             channels = range(taken.start * multiplier, taken.stop * multiplier)
             constants = self._part(weight, axis, taken), self._part(bias, 0, channels)
             operand = sliced(build, x, 3, taken) if is_depthwise(conv) else x

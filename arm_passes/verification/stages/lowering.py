@@ -44,7 +44,7 @@ def lowerings(job: Job, outline: Manifest | None) -> Iterator[tuple[Part, Shapes
             yield part, {}, partial(lower, part.converted.program, job.target)
             continue
         state = outline.state if outline else ()
-        buckets = BucketLowering(part.converted, job.target, _packing(job), len(job.buckets), state)
+        buckets = BucketLowering(part.converted, job.target, _packing(job), job.buckets, state)
         for name, shapes in part.buckets.items():
             yield part, shapes, partial(buckets.method, name, shapes)
 

@@ -6,10 +6,11 @@ import torch
 from torch import nn
 from torch.export import Dim
 
-from arm_passes.buckets import BucketError, sharing
+from arm_passes.buckets import BucketError, methods, sharing
 from arm_passes.buckets.firmware.relocation import Operation, Read, relocated
 from arm_passes.running.ethos_u.commands import read_payload
 from arm_passes.upstream import hardware
+from arm_passes.upstream.flatbuffer import read_blocks
 from tests.buckets.firmware.builds import U85, build
 
 WIDTH = 256
@@ -46,12 +47,19 @@ def test_a_register_that_served_two_regions_is_set_again():
 if hardware.CAN_SHARE_WEIGHTS:
 
     @pytest.mark.slow
-    @pytest.mark.parametrize("target", [U85, "ethos-u65-512"])
-    def test_buckets_with_constants_of_their_own(target, quick_observers):
-        program = shared(target)
+    def test_buckets_with_constants_of_their_own(quick_observers):
+        program = shared("ethos-u65-512")
         first, second = (c.weights for each in program.methods.values() for c in each.delegates.values())
         assert first != second and program.manifest.saved_bytes > 48 * WIDTH * 0.9
         assert len(program.pte) < len(second) + len(first) * 0.6
+
+    @pytest.mark.slow
+    def test_a_large_model_gets_wide_groups(monkeypatch, quick_observers):
+        monkeypatch.setattr(methods, "_MANY_CHANNELS", 512)
+        program = shared(U85, outputs=1280)
+        (compiled,) = program.methods["forward_1x1x256"].delegates.values()
+        assert [each.name for each in read_blocks(compiled.tosa)[0].operators].count("CONV2D") == 1280 // 128
+        assert len(program.pte) < 1.15 * len(compiled.weights)
 
     @pytest.mark.slow
     def test_a_wrong_address_is_found(monkeypatch, quick_observers):

@@ -26,6 +26,7 @@ cache_mem_area=Axi0
 MODEL = "import torch\nModelUnderTest, ModelInputs = torch.nn.Linear(64, 64), (torch.randn(1, 64),)\n"
 
 
+@pytest.mark.slow
 def test_the_boards_file_reaches_vela(tmp_path, monkeypatch, quick_observers):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "net.py").write_text(MODEL)
