@@ -67,12 +67,12 @@ FAULTS = {
     "u55_rescales": Program(of(lambda x: x[:, 1:] - x[:, :-1]), (1, 6, 8), U55),
     "shared_rescales": Program(of(lambda x: (y := x + x * x)[:, :4] * y[:, 4:]), (2, 8, 6), U55, 16),
     "widened_results": Program(
-        of(lambda x: F.max_pool2d((y := F.max_pool2d(x, 2)) + y, 2)), (1, 4, 6, 8), U85, 16
+        of(lambda x: F.max_pool2d((y := F.max_pool2d(x, 2, 2)) + y, 2, 2)), (1, 4, 6, 8), U85, 16
     ),
     "reshaped_operands": Program(of(lambda x: x.amin(1)), (4, 6, 8), U55),
     "chained_reductions": Program(of(lambda x: x.sum(1, True).amax(2, True)), (13, 11, 4), U65),
     "lost_outputs": Program(
-        of(lambda x, conv: (y := conv(x), F.max_pool2d(y, 2)), lambda: nn.Conv2d(2, 4, 3)), (1, 2, 8, 8)
+        of(lambda x, conv: (y := conv(x), F.max_pool2d(y, 2, 2)), lambda: nn.Conv2d(2, 4, 3)), (1, 2, 8, 8)
     ),
     "returned_inputs": Program(of(lambda x: x.chunk(1)[0]), (2, 4)),
     "kept_sums": Program(

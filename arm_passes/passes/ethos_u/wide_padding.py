@@ -8,6 +8,8 @@ a convolution for its stride or dilation, it makes parts that read nothing but p
 Declined: an average pool with such padding, which does not count towards the average.
 """
 
+import math
+
 import torch
 from torch.fx import Node
 
@@ -44,13 +46,20 @@ def _has_empty_parts(node: Node, pad: list[int]) -> bool:
     if max(stride) <= 3 and max(dilation) <= 2:
         return False
     kernel = weights[:2] if kind_of(node) == "DEPTHWISE_CONV2D" else weights[1:-1]
-    sizes = sizes_of(first_input(node))[1:-1]
-    amounts = [max(pad[side : side + 2]) for side in range(0, len(pad), 2)]
-    return any(
-        amount > (taps - 1) * gap or size < gap or (max(stride) > 3 and gap > 1)
-        for amount, size, taps, gap in zip(amounts, sizes, kernel, dilation, strict=True)
-        if amount
+    sizes, results = sizes_of(first_input(node))[1:-1], sizes_of(node)[1:-1]
+    is_split_by_tap = max(dilation) > 1 and any(
+        step > 3 and size > 1 for step, size in zip(stride, results, strict=True)
     )
+    for axis, (taps, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True)):
+        if max(pad[2 * axis : 2 * axis + 2]) > (taps - 1) * gap:
+            return True
+        period = gap // math.gcd(gap, step)  # Outputs that are so far apart go into one part.
+        for first in range(min(period, results[axis])):
+            starts = range(first * step - pad[2 * axis], results[axis] * step - pad[2 * axis], period * step)
+            reads = [any(0 <= start + tap * gap < sizes[axis] for start in starts) for tap in range(taps)]
+            if not (all(reads) if is_split_by_tap else any(reads)):
+                return True
+    return False
 
 
 def _padding(node: Node) -> list[int]:

@@ -16,6 +16,7 @@ from arm_passes.passes.ethos_u.vela_graph import (
     kind_of,
     listed,
     readers_of,
+    reads_of,
     sizes_of,
     source_of,
     squeezed,
@@ -71,6 +72,11 @@ def producer_for(node: Node) -> Node | None:
     if readers_of(source) != [node]:
         return None
     return producer_for(source) if kind_of(source) == "RESCALE" else source
+
+
+def count_uses(node: Node) -> int:
+    """An operator that takes ``node`` twice counts twice."""
+    return sum(max(reader.args.count(operand), 1) for reader, operand in reads_of(node))
 
 
 def is_reshaped_reduction(node: Node) -> bool:

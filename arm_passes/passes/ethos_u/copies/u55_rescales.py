@@ -11,6 +11,7 @@ from torch.fx import Node
 from arm_passes.passes.base.nodes import dtype_of, first_input
 from arm_passes.passes.ethos_u.copies.copying import (
     CopyOperands,
+    count_uses,
     is_join,
     is_unfused_rescale,
     writes_in_place,
@@ -41,4 +42,5 @@ class IsolateRescalesPass(CopyOperands):
             return _is_apart(source) and not _comes_first(operand, reader)
         if kind_of(source) == "SLICE":
             return squeezed(source) == squeezed(operand) and _is_apart(reader)
-        return is_join(source) and readers_of(source) == [reader] and _is_apart(reader)
+        is_split_up = is_join(source) and readers_of(source) == [reader] and count_uses(reader) == 1
+        return is_split_up and _is_apart(reader)

@@ -8,14 +8,13 @@ It then clamps the scaled result to the range of the narrower type.
 from torch.fx import Node
 
 from arm_passes.passes.base.nodes import dtype_of
-from arm_passes.passes.ethos_u.copies.copying import CopyOperands, is_unfused_rescale
+from arm_passes.passes.ethos_u.copies.copying import CopyOperands, count_uses, is_unfused_rescale
 from arm_passes.passes.ethos_u.vela_graph import (
     POOLS,
     is_u85,
     kind_of,
     listed,
     readers_of,
-    reads_of,
     source_of,
 )
 
@@ -35,5 +34,4 @@ class CopyWidenedResultsPass(CopyOperands):
             return False
         if readers_of(source) != [reader] or not _takes_the_scale(source, listed(scales)):
             return False
-        uses = sum(max(user.args.count(read), 1) for user, read in reads_of(reader))
-        return uses > 1 or is_unfused_rescale(reader)
+        return count_uses(reader) > 1 or is_unfused_rescale(reader)
