@@ -1,7 +1,7 @@
 """Finds what an Ethos-U command stream reads of its constants, and points it to other addresses.
 
-A stream addresses weights, scales and tables by their offset in one block. The sizes of a read follow from
-the registers alone, never from the data, so one run of the interpreter on zeros shows all of them.
+A stream addresses weights, scales and tables by their offset in one block. One run of the interpreter on
+zeros shows each read. Only a gather's depends on the data, and it counts as reading its whole table.
 """
 
 from collections import defaultdict
@@ -29,6 +29,7 @@ _CODES = {name: code for code, name in LONG_REGISTERS.items()}
 _LONG = 1 << 14  # Marks a command of two words.
 _FIRST_REGISTER = 256  # Commands of one word with a lower code are operations.
 _U85 = 2
+_GATHERS = 11  # The bit of DMA_SRC_REGION that makes a transfer take its rows by index.
 
 
 class Read(NamedTuple):
@@ -80,10 +81,22 @@ class _DryRun:
     """Goes before an NPU's class. It decodes no weights, so it is quick and needs no worker process."""
 
     memory: _Watched
+    registers: Registers
 
     def decode(self, decoder: Any, layout: Layout, count: int, *options: Any) -> np.ndarray:
         zeros = np.broadcast_to(np.int8(0), layout.shape)
         return super().decode(lambda *_: zeros, layout, count, *options)  # type: ignore[misc]
+
+    def transfer(self) -> None:
+        super().transfer()  # type: ignore[misc]
+        registers = self.registers
+        word, start = registers["DMA_SRC_REGION"], registers["DMA_SRC"]
+        if bits(word, _GATHERS) and bits(word, 0, 3) == CONSTANTS:
+            tables = registers["DMA_SIZE1"] if bits(word, 9, 2) > 1 else 1
+            last = (tables - 1) * registers["DMA_SRC_STRIDE1"] + registers["DMA_IDX_MAX"] * registers[
+                "DMA_SRC_STRIDE0"
+            ]
+            self.memory.seen.append((start, start, start + last + registers["DMA_LEN"]))
 
     def load(self, feature_map: FeatureMap, shape: tuple[int, ...]) -> np.ndarray:
         """The pieces of one tensor lie at fixed distances from its tiles' addresses, so they move as one."""

@@ -53,6 +53,14 @@ if hardware.CAN_SHARE_WEIGHTS:
         assert first != second and program.manifest.saved_bytes > 48 * WIDTH * 0.9
         assert len(program.pte) < len(second) + len(first) * 0.6
 
+    def test_a_table_is_kept_whole_whatever_rows_are_read(quick_observers):
+        model, ids = nn.Embedding(64, 64), torch.arange(64, dtype=torch.int32)
+        lengths, samples = ({0: Dim("length", min=2, max=64)},), [(ids.flip(0),)]
+        program = build(
+            model, samples, U85, [(2,), (64,)], dynamic_shapes=lengths, share_weights=True, trials=0
+        )
+        assert 64 * 64 <= program.manifest.saved_bytes < 64 * 64 + 256
+
     @pytest.mark.slow
     def test_a_large_model_gets_wide_groups(monkeypatch, quick_observers):
         monkeypatch.setattr(methods, "_MANY_CHANNELS", 512)
