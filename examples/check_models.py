@@ -41,7 +41,7 @@ SHAPES = {
     "whisper": ["1x80x4", "1x80x26"],
 }
 # What 16 bits must reach: an SQNR in dB, or for a classifier the share of top classes that are as in float.
-LEAST_SQNR = {"minilm": 29, "whisper": 25}
+LEAST_SQNR = {"minilm": 29, "whisper": 29}
 LEAST_SHARE = {"distilgpt2": 0.95, "sst2": 39 / 40, "resnet50": 0.95}
 
 

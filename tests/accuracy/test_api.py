@@ -28,6 +28,7 @@ class Block(nn.Module):
         return x + self.down(nn.functional.gelu(attended[:, 0]))
 
 
+@pytest.mark.slow
 def test_a_block_keeps_its_range_and_its_signal(executor):
     module = Block()
     program = quantized(module, tokens(8))

@@ -31,7 +31,7 @@ def marked(samples):
     return samples
 
 
-@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm])
+@pytest.mark.parametrize("norm", [pytest.param(nn.LayerNorm, marks=pytest.mark.slow), nn.RMSNorm])
 def test_a_massive_channel(norm, monkeypatch):
     module, seen, unseen = Stream(norm, 3000), marked(tokens(8, 32)), marked(tokens(4, 32, seed=1))
     module.layers[1].weight.data[5, 1:] = 0

@@ -72,6 +72,7 @@ def test_the_advice_works(quick_observers):
     assert arm_passes.verify(One(detector), X, activations=16, trials=1, min_sqnr=25).ok
 
 
+@pytest.mark.slow
 def test_a_given_file_is_measured_in_parts(tmp_path, quick_observers):
     path = tmp_path / "detector.pte"
     assert arm_passes.verify(One(detector), X, target=INT8, calibration=[X], output=path, min_sqnr=0).ok
