@@ -8,7 +8,7 @@ from patches.vela.faults import FAULTS, U55, Program
 
 OTHERS = {
     "max_pool": Program(lambda: nn.MaxPool1d(260, 2, 130), (1, 2, 300)),
-    "dilation_past_the_input": Program(lambda: nn.Conv2d(2, 2, 3, 1, 6, 6), (1, 2, 4, 4), U55),
+    "dilation_past_the_input": Program(lambda: nn.Conv2d(2, 2, 3, 1, 12, 6), (1, 2, 4, 4), U55),
 }
 
 RIGHT_ALREADY = {
