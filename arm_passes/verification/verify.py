@@ -26,10 +26,10 @@ from arm_passes.running.runtime.remote import shared_runtime
 from arm_passes.running.runtime.vgf import VgfRuntime
 from arm_passes.running.stored import StoredRunner
 from arm_passes.verification.checks import round_trip
-from arm_passes.verification.checks.command_stream import RecordedCalls, check_streams
 from arm_passes.verification.checks.declared_sizes import check_declared_sizes
 from arm_passes.verification.checks.delegation import needs_buckets
 from arm_passes.verification.checks.pass_faults import PassFaults, raw_sizes_in
+from arm_passes.verification.checks.shipped.command_stream import RecordedCalls, check_streams
 from arm_passes.verification.inputs.data import check_paths, read_data
 from arm_passes.verification.inputs.plan import samples_to_run, with_sizes
 from arm_passes.verification.options import Options

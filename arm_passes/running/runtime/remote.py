@@ -48,7 +48,7 @@ class RemoteRuntime:
 @functools.cache
 def _runtime_of(process: int) -> RemoteRuntime:
     runtime = RemoteRuntime()
-    atexit.register(lambda: os.getpid() == process and runtime.close())
+    atexit.register(lambda: runtime.close() if os.getpid() == process else None)
     return runtime
 
 

@@ -11,7 +11,7 @@ from arm_passes.model.graphs import returned_nodes
 from arm_passes.passes.base.nodes import is_tensor
 from arm_passes.running.reference import Executor, ReferenceRunner
 from arm_passes.upstream.pte import bundled
-from arm_passes.verification.checks.stored_file import check_stored_file
+from arm_passes.verification.checks.shipped.stored_file import check_stored_file
 from arm_passes.verification.integers import as_taken
 from arm_passes.verification.stages.job import Job
 

@@ -12,10 +12,10 @@ from arm_passes.model.lower import Method, lower
 from arm_passes.model.shapes import Shapes
 from arm_passes.upstream import exir
 from arm_passes.upstream.pte import serialize
-from arm_passes.verification.checks import firmware
 from arm_passes.verification.checks.conformance import check_conformance
 from arm_passes.verification.checks.delegation import check_delegation
-from arm_passes.verification.checks.stored_file import check_stored_file
+from arm_passes.verification.checks.shipped import firmware
+from arm_passes.verification.checks.shipped.stored_file import check_stored_file
 from arm_passes.verification.options import EXAMPLE
 from arm_passes.verification.report.data import Finding, Outcome
 from arm_passes.verification.stages.job import Job

@@ -14,7 +14,7 @@ from arm_passes.running.base import Runner
 from arm_passes.running.compare import Tolerance, compare
 from arm_passes.running.reference import Executor, ReferenceRunner
 from arm_passes.running.runtime.vgf import VgfRuntime
-from arm_passes.verification.checks.runtime import STAGE, CallSequence, check_runtime
+from arm_passes.verification.checks.shipped.runtime import STAGE, CallSequence, check_runtime
 from arm_passes.verification.inputs.plan import across_buckets
 from arm_passes.verification.inputs.variants import calls_of
 from arm_passes.verification.integers import as_taken, in_float

@@ -7,7 +7,7 @@ from torch import nn
 import arm_passes
 from arm_passes import cli
 from arm_passes.buckets import Bucket, Cost, Manifest, UsageError
-from arm_passes.verification.checks.firmware import slower_when_smaller
+from arm_passes.verification.checks.shipped.firmware import slower_when_smaller
 from tests.buckets.firmware.builds import U55
 
 BOARD = """\

@@ -9,7 +9,7 @@ from torch.export import Dim
 from arm_passes.passes.integers.int64 import NarrowInt64Pass
 from tests import harness
 from tests.corpus import BT, SEQ, T, Two, _one
-from tests.harness import CAST, INT8, cases
+from tests.harness import INT8, cases
 from tests.passes.checks import check_alone
 
 
@@ -60,7 +60,6 @@ def test_a_value_that_may_not_fit_is_left_alone():
             lambda x: x.gather(2, x.argmax(2, keepdim=True)) * 2.0,
             SEQ,
             T,
-            on_cpu=("aten.argmax.default", CAST),
         ),
     ]
 )
