@@ -11,10 +11,11 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.formula import triangle_mask
-from arm_passes.passes.base.nodes import aten, dtype_of, operands, shape_of
+from arm_passes.passes.base.kinds import MOVES
+from arm_passes.passes.base.nodes import aten, dtype_of, operands, operator_of, shape_of
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Respelling, Rewrite
 from arm_passes.passes.masks.masked_values import MaskBuilder, Masked, attend
-from arm_passes.symbolic.ranges import always_equal
+from arm_passes.symbolic.ranges import always_equal, example_value
 
 
 class DecomposeMaskedAttentionPass(Respelling):
@@ -38,6 +39,12 @@ class DecomposeMaskedAttentionPass(Respelling):
         return attend(node, build, with_mask)
 
 
+def _is_viewed(node: Node) -> bool:
+    """Whether a ``view`` may read the storage of ``node``."""
+    moves = (user for user in node.users if operator_of(user) in MOVES)
+    return any(each.target is aten.view.default or _is_viewed(each) for each in moves)
+
+
 class KeepAttentionLayoutPass(Rewrite):
     """torch's decomposition gives an attention's result other strides, on which a later view fails."""
 
@@ -46,7 +53,14 @@ class KeepAttentionLayoutPass(Rewrite):
     def decide(self, node: Node) -> Answer:
         *batches, _, width = shape_of(node)
         is_contiguous = always_equal(node.meta["val"].stride()[-2], width)
-        return REWRITE if is_contiguous and not all(always_equal(size, 1) for size in batches) else LEAVE
+        if not is_contiguous:  # The heads are then side by side, and only a batch is laid out otherwise.
+            return REWRITE if not always_equal(shape_of(node)[0], 1) and _is_viewed(node) else LEAVE
+        return LEAVE if all(always_equal(size, 1) for size in batches) else REWRITE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
-        return build(aten.clone.default, build.again(node), memory_format=torch.contiguous_format)
+        strides, result = node.meta["val"].stride(), build.again(node)
+        if always_equal(strides[-2], shape_of(node)[-1]):
+            return build(aten.clone.default, result, memory_format=torch.contiguous_format)
+        order = sorted(range(len(strides)), key=lambda axis: -example_value(strides[axis]))
+        dense = build(aten.clone.default, build.permute(result, order), memory_format=torch.contiguous_format)
+        return build.permute(dense, [order.index(axis) for axis in range(len(order))])
