@@ -51,7 +51,7 @@ test-ethos-u: $(VENV)/ready
 	$(PYTEST) tests/generated/test_ethos_u.py --programs $(GRAPHS) --programs-seed $(SEED)
 
 test-generated: $(VENV)/ready
-	$(PYTEST) tests/lowering/test_generated.py --programs $(PROGRAMS)
+	$(PYTEST) tests/generated/test_programs.py --programs $(PROGRAMS) --programs-seed $(SEED)
 
 opinfo: $(VENV)/ready
 	$(PYTEST) tests/sweeps/opinfo.py $(ARGS)

@@ -87,10 +87,17 @@ def check(executor, probe, kind, on_cpu=None):
     return lowering
 
 
-def each_probe(table, marks=()):
-    """Parametrizes ``probe``, ``kind`` and ``on_cpu``. A row is ``name: (kinds, probe[, on_cpu])``."""
+def each_probe(table, marks=(), slow=()):
+    """Parametrizes ``probe``, ``kind`` and ``on_cpu``. A row is ``name: (kinds, probe[, on_cpu])``.
+
+    `make test` leaves out the names and kinds in ``slow``.
+    """
+
+    def marks_of(*words):
+        return marks if set(words).isdisjoint(slow) else pytest.mark.slow
+
     params = [
-        pytest.param(probe, kind, next(iter(on_cpu), None), id=f"{name}-{kind}", marks=marks)
+        pytest.param(probe, kind, next(iter(on_cpu), None), id=f"{name}-{kind}", marks=marks_of(name, kind))
         for name, (kinds, probe, *on_cpu) in table.items()
         for kind in kinds.split()
     ]

@@ -1,15 +1,15 @@
 """Graphs drawn from a seed. Values have several readers, layers are shared, and inner values are returned."""
 
+import math
 import random
 from dataclasses import dataclass, field, replace
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
+from tests.generated.parts import NAMESPACE
 from tests.generated.steps import LONG, WEIGHTS
 
-NAMESPACE = {"torch": torch, "F": F, "nn": nn}
 _SHARED, _BRANCHING, _RETURNED = 0.3, 0.25, 0.15  # How often a layer is reused, and so on.
 
 
@@ -55,14 +55,14 @@ class _Module(nn.Module):
         self.lines, self.outputs = graph.lines, graph.outputs
         self.layers = nn.ModuleList(map(_trained, graph.layers))
 
-    def forward(self, *inputs):
-        values = list(inputs)
+    def forward(self, x, y=None):
+        values = [x] if y is None else [x, y]
         for line in self.lines:
             values.append(eval(line, {**NAMESPACE, "v": values, "m": self.layers}))
         return tuple(values[index] for index in self.outputs)
 
 
-def _input_shape(draw):
+def input_shape(draw):
     batch, channels = draw.choice([1, 1, 2, 3]), draw.choice([2, 3, 4, 6, 8, 16, 20])
     height, width = draw.randint(5, 18), draw.randint(5, 18)
     if draw.random() < 0.08:
@@ -78,23 +78,45 @@ def _result(line, values, layers):
     try:
         with torch.no_grad():
             result = eval(line, {**NAMESPACE, "v": values, "m": layers})
-    except (RuntimeError, IndexError, ValueError):
+    except (RuntimeError, IndexError, ValueError, AssertionError):
         return None
     if not 1 <= result.dim() <= 5 or not 2 <= result.numel() <= max(30_000, 2 * values[0].numel()):
         return None
-    return result if result.std() > 0.02 * result.abs().max() > 0 else None
+    finite = result[~result.isinf()]  # A NaN stays, and fails the comparison.
+    return result if len(finite) > 1 and finite.std() > 0.02 * finite.abs().max() > 0 else None
+
+
+def _results(line, runs, layers):
+    """The line's result in each run; None unless all are valid and torch can export their sizes."""
+    results = []
+    for values in runs:
+        if (result := _result(line, values, layers)) is None:
+            return None
+        results.append(result)
+    # torch.export refuses a computed size that is 1 in some runs only, unless an input's size is 1 there too.
+    fewest = min(values[0].shape.count(1) for values in runs)
+    shapes = [x.shape for x, values in zip(results, runs, strict=True) if values[0].shape.count(1) == fewest]
+    if len({len(each.shape) for each in results}) > 1:
+        return None
+    return results if all(max(sizes) == 1 or min(sizes) > 1 for sizes in zip(*shapes, strict=True)) else None
 
 
 def draw_graph(seed, most_lines=7):
     """Lowering has a large fixed cost, so a graph of several branches tries more in its time than a chain."""
     draw = random.Random(seed)
-    shape = _input_shape(draw)
+    shape = input_shape(draw)
     graph = Graph([shape] * draw.choice([1, 1, 1, 2]))
-    values, layers = list(graph.inputs()), []
-    length = 3 if values[0].numel() >= LONG - 1 else draw.randint(3, most_lines)
+    length = 3 if math.prod(shape) >= LONG - 1 else draw.randint(3, most_lines)
+    return grow(draw, graph, [graph.inputs()], length, WEIGHTS)
+
+
+def grow(draw, graph, samples, length, weights):
+    """Gives ``graph`` its lines and outputs. Each line is valid for all the ``samples``."""
+    runs, layers = list(map(list, samples)), []
+    values = runs[0]
     while len(graph.lines) < length:
         x = draw.randrange(len(values)) if draw.random() < _BRANCHING else len(values) - 1
-        (step,) = draw.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        (step,) = draw.choices(list(weights), list(weights.values()))
         if not (drawn := step(draw, tuple(values[x].shape))):
             continue
         template, source = (drawn, None) if isinstance(drawn, str) else drawn
@@ -104,8 +126,10 @@ def draw_graph(seed, most_lines=7):
         others = draw.sample(range(len(values)), len(values)) if "{y}" in template else [None]
         for y in sorted(others, key=lambda other: other == x):
             line = template.format(x=f"v[{x}]", y=f"v[{y}]", m=f"m[{m}]")
-            if (result := _result(line, values, known)) is not None:
-                values, layers = [*values, result], known
+            if results := _results(line, runs, known):
+                for run, result in zip(runs, results, strict=True):
+                    run.append(result)
+                layers = known
                 graph.lines.append(line)
                 if is_new:
                     graph.layers.append(source)

@@ -98,7 +98,7 @@ def image(draw, shape):
     )
 
 
-def _along_axis(*templates):
+def along_axis(*templates):
     """``a`` and ``b`` are axes, and ``at`` indexes up to ``a``. ``i`` and ``j`` are small, ``n`` is half."""
 
     def step(draw, shape):
@@ -121,30 +121,30 @@ def _along_axis(*templates):
     return step
 
 
-cut = _along_axis(
+cut = along_axis(
     *("{x}[{at}{j}:]", "{x}[{at}:-{j}]", "{x}[{at}{j}:-{j}]", "{x}[{at}{i}::2]", "{x}[{at}{n}:]"),
     *("{x}.select({a}, {i} - 1)", "{x}.chunk(2, {a})[{i} % 2]"),
 )
-reorder = _along_axis(
+reorder = along_axis(
     *("{x}.transpose({a}, {b})", "{x}.movedim({a}, {b})", "{x}.flip({a})", "{x}.roll({j}, {a})"),
     *("{x}.flatten({a}, {b})", "{x}.unsqueeze({a})", "{x}.unflatten({a}, (2, -1))", "{x}.flatten(1)"),
     "{x}.index_select({a}, torch.tensor({picks}, dtype=torch.int32))",
 )
-extend = _along_axis(
+extend = along_axis(
     *("F.pad({x}, {pads} + ({i}, {j}))", "F.pad({x}, {pads} + ({j}, {i}), value=0.5)"),
     *("F.pad({x}, {pads} + (130, {i}))", "{x}.repeat_interleave(2, {a})", "torch.stack([{x}, {y}], {a})"),
 )
-reduction = _along_axis(
+reduction = along_axis(
     *("{x}.sum({a})", "{x}.sum({a}, True)", "{x}.mean({a}, True)", "{x}.amax({a}, True)", "{x}.amin({a})"),
     *("{x}.softmax({a})", "{x}.softmax(-1)", "{x} - {x}.mean({a}, True)", "{x} - {x}.amax({a}, True)"),
 )
-merge = _along_axis(
+merge = along_axis(
     *("{x} + {y}", "({x} + {y}).relu()", "{y} - {x}", "{x} * {y}", "torch.maximum({x}, {y})"),
     *("torch.cat([{y}, {x}], 1)", "torch.cat([{x}, {y}], {a})", "torch.cat([{y}, {x}.relu(), {x}], {a})"),
     *("{x} @ {y}.transpose(-1, -2)", "{x}[{at}1:] - {x}[{at}:-1]", "F.glu({x}, {a})"),
     "torch.where({y} > 0.25, {x}, {y})",
 )
-elementwise = _along_axis(
+elementwise = along_axis(
     *("{x}.relu()", "{x}.sigmoid()", "{x}.tanh()", "{x} * 0.5 + 1.0", "{x}.clamp(-1.0, 0.5)", "{x}.abs()"),
     *("-{x}", "F.gelu({x})", "F.hardswish({x})", "F.leaky_relu({x}, 0.1)", "{x} * {x}"),
 )

@@ -2,8 +2,11 @@
 
 import random
 
+import torch
+
 from tests import streams
 from tests.generated.graphs import draw_graph
+from tests.generated.reducing import as_module, reducing
 
 _SIZES = {"u85": (128, 256, 256, 512, 1024, 2048), "u55": (32, 64, 128, 128, 256), "u65": (256, 512)}
 
@@ -28,8 +31,17 @@ def pytest_generate_tests(metafunc):
 def test_generated_graph(executor, quick_observers, tally, seed):
     graph, (target, bits, memory_mode) = draw_graph(seed), draw_target(seed)
     print(graph, target, bits, memory_mode)
-    made = streams.build(graph.module(), graph.inputs(), target, bits, memory_mode=memory_mode)
-    if not streams.assert_right(executor, made, graph.inputs()):
+
+    def check(model, inputs):
+        made = streams.build(model, inputs, target, bits, memory_mode=memory_mode)
+        return made, streams.assert_right(executor, made, inputs)
+
+    def export():
+        return torch.export.export(graph.module(), graph.inputs())
+
+    with reducing(export, [graph.inputs()], lambda program, inputs: check(as_module(program), inputs)):
+        made, is_within_3_steps = check(graph.module(), graph.inputs())
+    if not is_within_3_steps:
         tally("rounding adds up past 3 steps, and each operator is right")
     assert all(each.reason for each in made.partitioner.cpu_operators)
     if failed := [each for each in made.partitioner.cpu_operators if each.failed_pass]:

@@ -3,7 +3,7 @@
 
 Stock names a fused weight after the original, so two uses of one weight both get the first result. It also
 ignores a weight or bias that is not a ``Parameter``, and before 1.6 it mixes up the channels of a transposed
-convolution. A batch norm with none of these is left to it.
+convolution. It crashes on a norm of a norm. A batch norm with none of these is left to it.
 """
 
 from typing import Any
@@ -16,6 +16,10 @@ from arm_passes.passes.base.formula import Term
 from arm_passes.passes.base.nodes import dtype_of, first_input, is_quantized, operands, shape_of
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
 from arm_passes.upstream.arm import BATCH_NORM, edge
+
+
+def _is_normed(x: Node) -> bool:
+    return any(each.target == BATCH_NORM for each in x.all_input_nodes)
 
 
 class DecomposeBatchNormPass(Rewrite):
@@ -39,7 +43,7 @@ class DecomposeBatchNormPass(Rewrite):
             if conv["transposed"] or any(len(each.users) > 1 for each in weights):
                 return False
             parameters += weights
-        elif len(shape_of(x)) not in (3, 4) or not named["weight"]:
+        elif len(shape_of(x)) not in (3, 4) or not named["weight"] or _is_normed(x):
             return False
         signature, statistics = program.graph_signature, (named["running_mean"], named["running_var"])
         return all(each.name in signature.inputs_to_parameters for each in parameters if each) and all(

@@ -80,7 +80,9 @@ def _declared(value: Any) -> Any:
 
     def dimension(size: Any) -> Any:
         low, high = bounds(size)
-        return Dim.AUTO(min=max(low, 0), max=high if high < LARGEST_SIZE else None) if low < high else None
+        if low == high:
+            return Dim.STATIC
+        return Dim.AUTO(min=max(low, 0), max=high if high < LARGEST_SIZE else None)
 
     return tuple(map(dimension, value.shape)) if torch.is_tensor(value) else None
 

@@ -13,6 +13,6 @@ LAYER = Probe(
 )
 
 
-@each_probe({"linear": ("int8 int16", LAYER)})
+@each_probe({"linear": ("int8 int16", LAYER)}, slow=["int16"])
 def test_it_is_not_clipped(executor, quick_observers, probe, kind, on_cpu):
     check(executor, probe, kind, on_cpu)

@@ -51,6 +51,10 @@ def test_alone():
     check_alone(DecomposeBatchNormPass, _layers("", lambda: [frozen(norm(3))], IMAGE, HW))
 
 
+def test_a_norm_of_a_norm(lowered):
+    lowered(DecomposeBatchNormPass, _layers("", lambda: [norm(3), norm(3)], IMAGE, HW), FLOAT, static=True)
+
+
 def test_a_use_of_the_saved_statistics_is_declined():
     def statistics(x, layer):
         operator = torch.ops.aten._native_batch_norm_legit_no_training

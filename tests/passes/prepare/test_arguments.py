@@ -24,7 +24,8 @@ NO_ARGMAX = "int64" if RELEASE < (1, 5) else None
         "cosine": ("int8", Probe(lambda x, y: F.cosine_similarity(x, y, 0, 2.0), SQUARE, (1, 4))),
         "indices_only": ("int8", Probe(lambda x: x.max(1)[1].int(), DISTINCT), NO_ARGMAX),
         "vector_weight": ("int8", Probe(lambda m, x: F.linear(x, m.w), SQUARE, w=torch.linspace(-1, 2, 4))),
-    }
+    },
+    slow=["default_eps", "vector_weight"],
 )
 def test_the_call_keeps_its_meaning(executor, quick_observers, probe, kind, on_cpu):
     check(executor, probe, kind, on_cpu)

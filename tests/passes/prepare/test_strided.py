@@ -14,6 +14,6 @@ def strided(x):
 PROBE = Probe(strided, SQUARE)
 
 
-@each_probe({"views": ("float", PROBE), "quantized_views": ("int8", PROBE, "not quantized")})
+@each_probe({"views": ("float", PROBE), "quantized_views": ("int8", PROBE, "not quantized")}, slow=["int8"])
 def test_it_reads_the_memory_that_torch_does(executor, quick_observers, probe, kind, on_cpu):
     check(executor, probe, kind, on_cpu)

@@ -1,0 +1,69 @@
+"""The promise, on programs that nobody wrote by hand. `pytest --programs N` runs N of them."""
+
+import functools
+
+import torch
+
+from arm_passes.model.exported import Model, export_like
+from tests import harness, references, streams
+from tests.generated.programs import draw_program, kind_of
+from tests.generated.reducing import as_module, reducing
+from tests.sweeps import check_lowering
+
+
+def pytest_generate_tests(metafunc):
+    first, count = (metafunc.config.getoption(name) for name in ("programs_seed", "programs"))
+    metafunc.parametrize("seed", range(first, first + count), ids=lambda seed: f"{seed}-{kind_of(seed)[0]}")
+
+
+def check(executor, exported, module, samples, target, export, tally=lambda *_: None):
+    """``module`` is the float model, and ``export`` exports its quantized form with the same ranges."""
+    if "INT" in target:
+        original, module = (
+            module,
+            harness.quantize(exported, target, samples, original=module, least_sqnr=None),
+        )
+        sqnr = references.sqnr(*(references.run_in_turn(each, samples) for each in (module, original)))
+        if sqnr < harness.LEAST_SQNR:
+            tally("the quantized model is less than 15 dB from the float one", f"{sqnr:.0f} dB")
+        exported = export(module)
+        assert all(harness.accepts(exported, each) for each in samples), "quantizing narrowed the range"
+    lowering = check_lowering(executor, exported, module, samples, target, tally)
+    assert [each for each in lowering.partitioner.cpu_operators if each.failed_pass] == []
+    with torch.no_grad():
+        assert lowering.manager.to_executorch().buffer
+
+
+def test_generated_program(executor, quick_observers, tally, seed):
+    case = draw_program(seed)
+    print(case.name)
+    assert case.kind == kind_of(seed)[0]
+
+    def prepare():
+        return harness.prepare(case, harness.FLOAT, static=not case.ranges, narrowed=True)
+
+    try:
+        exported, module, sizes = prepare()
+    except harness.NotExportable:
+        return tally("torch cannot export it")
+    if len(sizes) < len(case.trial_sizes()):
+        tally("export leaves out some of its sizes")
+    samples = [case.inputs(each) for each in sizes]
+
+    def check_excerpt(program, inputs):
+        export = functools.partial(export_like, Model(program))
+        check(executor, export(as_module(program)), as_module(program), [inputs], case.target, export)
+
+    with reducing(lambda: prepare()[0], samples, check_excerpt):
+        export = functools.partial(export_like, Model(exported))
+        check(executor, exported, module, samples, case.target, export, tally)
+
+    if "INT" in case.target and not case.ranges and not case.has_state:
+        npu, bits = (streams.U85, streams.U55)[seed % 2], 16 if case.kind == "int16" else 8
+
+        def check_streams(model, inputs):
+            streams.assert_right(executor, streams.build(model, inputs, npu, bits), inputs)
+
+        with reducing(lambda: prepare()[0], samples, lambda x, inputs: check_streams(as_module(x), inputs)):
+            check_streams(case.build(), samples[0])
+        tally("right as command streams too")
