@@ -27,6 +27,16 @@ def pytest_addoption(parser):
     parser.addoption("--samples", type=int, default=2, help="how many of each operator's samples to check")
 
 
+def pytest_collectstart():
+    torch.manual_seed(0)  # For the values that a module draws as it is imported.
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A test draws the same values whichever tests ran before it."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def executor():
     with Executor() as shared:

@@ -133,8 +133,10 @@ class Lowering:
             for node in self.program.graph.nodes
             if node.op == "call_function"
             and node.target is not operator.getitem
-            and not isinstance(node.meta.get("val"), int | torch.SymInt)
-            and not any(word in str(node.target) for word in ("quantize_per", "call_delegate"))
+            and not isinstance(node.meta.get("val"), int | torch.SymInt | torch.SymBool)
+            and not any(
+                word in str(node.target) for word in ("quantize_per", "call_delegate", "_assert_scalar")
+            )
         ]
 
     def operator_counts(self):

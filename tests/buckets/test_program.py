@@ -188,12 +188,12 @@ def test_several_inputs_in_float_and_a_size_as_output():
 
 
 def test_an_operator_on_the_cpu_is_refused_unless_allowed():
-    class Sorted(nn.Module):
+    class Ranked(nn.Module):
         def forward(self, x):
-            return torch.sort(x + x)[0] * x
+            return torch.topk(x + x, 2)[0] * x[:2]
 
-    program = torch.export.export(Sorted(), (torch.rand(5),), dynamic_shapes=({0: Dim("n", max=9)},))
-    with pytest.raises(BucketError, match=r"at x:3, .*allow_cpu.*sort") as raised:
+    program = torch.export.export(Ranked(), (torch.rand(5),), dynamic_shapes=({0: Dim("n", max=9)},))
+    with pytest.raises(BucketError, match=r"at x:3, .*allow_cpu.*topk") as raised:
         compile_buckets(program, FLOAT, [(3,)])
     assert raised.value.shapes == {"x": (3,)}
     assert len(compile_buckets(program, FLOAT, [(3,)], allow_cpu=True).methods["forward_3"].delegates) == 2

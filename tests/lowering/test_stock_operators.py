@@ -29,7 +29,6 @@ MOVES = [
         lambda x: x.unfold(1, 3, 2) * 2.0,
         SEQ,
         {"t": (6, 24)},
-        on_cpu_in_int8=("aten.unfold_copy.default",),
     ),
     _one("two_outputs", lambda x: (x.amax(1), x[:, 1:] * 2.0), SEQ, T),
 ]
@@ -46,7 +45,6 @@ REDUCTIONS = [
         lambda: [nn.InstanceNorm2d(3)],
         IMAGE,
         HW,
-        on_cpu=("aten.view_copy.default", "aten._native_batch_norm_legit.no_stats"),
     ),
 ]
 PRODUCTS = [

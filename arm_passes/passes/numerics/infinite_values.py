@@ -2,6 +2,7 @@
 -> a form that holds for infinities too
 
 - A clamp or ReLU gets an infinity for the bound that it lacks. Stock's is the largest finite number.
+  One that reads a convolution or a linear layer stays as stock has it.
 - ``sign(x)``, ``x ** 0`` and ``addmm(x, ..., beta=0)`` no longer compute ``x * 0`` or ``x - x``.
 - ``topk`` chooses among finite scores. Stock strikes out a chosen score with -inf, and chooses it again if
   the others are -inf too.
@@ -17,13 +18,16 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.formula import Term, where
+from arm_passes.passes.base.kinds import MOVES
 from arm_passes.passes.base.nodes import (
     dtype_of,
     first_input,
     input_qparams,
     is_float,
     is_quantized,
+    is_tensor,
     operands,
+    operator_of,
     shape_of,
 )
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
@@ -83,6 +87,21 @@ class AllowInfinitiesPass(Rewrite):
         return _FORMS[node.target](node, build)
 
 
+def _follows_a_layer(node: Node, depth: int = 8) -> bool:
+    """Whether ``node`` holds the results of layers with weights, which make NaN of an infinity."""
+    if (
+        operator_of(node)
+        .lower()
+        .removesuffix("2d")
+        .removesuffix("3d")
+        .endswith(("conv", "convolution", "linear"))
+    ):
+        return True
+    sources = list(filter(is_tensor, node.all_input_nodes))
+    only_passes_on = operator_of(node) in MOVES | {"add", "clamp"}
+    return depth > 0 and only_passes_on and all(_follows_a_layer(each, depth - 1) for each in sources)
+
+
 class OpenClampsPass(Rewrite):
     """Runs late, so that it also sees the clamps in stock's formulas, such as that of ``leaky_relu``."""
 
@@ -90,7 +109,8 @@ class OpenClampsPass(Rewrite):
 
     def decide(self, node: Node) -> Answer:
         is_open = any(operands(node)[name] is None for name in ("min", "max"))
-        return REWRITE if is_open and is_float(node) and not input_qparams(node) else LEAVE
+        is_due = is_open and is_float(node) and not input_qparams(node)
+        return REWRITE if is_due and not _follows_a_layer(first_input(node)) else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, low, high = operands(node).values()

@@ -23,7 +23,6 @@ def test_alone(quick_observers, case):
 
 @cases(
     slow=[
-        TIMES,
         ALL,
         _one("size_product", lambda x: x.sum((0, 1)) / (x.shape[0] * x.shape[1]), ("b", "t", 4), BT),
         _one(
@@ -71,3 +70,8 @@ def test_a_sum_over_too_many_long_axes_is_declined(quick_observers):
     converted = harness.quantize(torch.export.export(module, inputs, dynamic_shapes=shapes), INT8, [inputs])
     program = torch.export.export(converted, inputs, dynamic_shapes=shapes)
     assert_declined("this many long axes", program, INT8, in_dry_run=True)
+
+
+@cases(slow=[TIMES], targets=[INT8])
+def test_a_product_with_a_size(executor, quick_observers, case, target):
+    harness.check_delegated(executor, case, target)

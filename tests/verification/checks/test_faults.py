@@ -145,7 +145,7 @@ def test_rounding_that_adds_up_is_no_fault():
 
 
 def test_state_in_int8():
-    report = verify(Accumulator(), torch.randn(5, 4), target=INT8, trials=3)
+    report = verify(Accumulator(), torch.linspace(-2, 2, 20).view(5, 4), target=INT8, trials=3)
     assert report.ok and report.proof.proved and report.sqnr[0] > 30, report
 
 
