@@ -221,13 +221,13 @@ TABLE: dict[Stage, list[Row]] = {
         # It leaves an edge operator, which cannot be quantized. The backend runs it again.
         Row(DROP, "DecomposeDynamicFullPass", DYNAMIC),
     ],
-    # exir's decompositions would build on a wrong length, or change an attention's strides.
+    # exir's decompositions would build on a wrong length.
     Stage.BEFORE_EXIR: [
         Row(exact_slice.ClampSliceBoundsPass),
-        Row(attention.KeepAttentionLayoutPass),
     ],
-    # exir would misplace rows, or take these apart into operators that TOSA lacks.
+    # exir would change an attention's strides, misplace rows, or take these apart into what TOSA lacks.
     Stage.RESPELLING: [
+        Row(attention.KeepAttentionLayoutPass),
         Row(strided.StrideOverStoragePass),
         Row(linear_resize.LinearResizeAsBilinearPass),
         Row(resize_weights.ResizeAsProductsPass),

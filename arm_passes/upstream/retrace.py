@@ -24,6 +24,7 @@ from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
     statically_known_true,
 )
+from torch.fx.graph_module import _copy_attr
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import _COPY_META_FIELDS
 from torch.utils._pytree import tree_leaves
@@ -245,6 +246,16 @@ def _data(value: Any) -> Any:
     return value.data if isinstance(value, ProxyValue) else value
 
 
+def _must_stay_an_attribute(node: Node) -> bool:
+    """ExportPass renames a tensor, which parts an updated buffer's readers from its writer.
+
+    It also passes the real tensor on, to which torch 2.13's ``floor_divide`` gives symbolic sizes.
+    """
+    aten = torch.ops.aten
+    is_written = any(user.target is aten.copy_.default and user.args[0] is node for user in node.users)
+    return is_written or any(user.target is aten.floor_divide.default for user in node.users)
+
+
 class _Replay(ExportPass):
     """ExportPass's replay, with the same nodes and names, without its per-node bookkeeping."""
 
@@ -265,6 +276,8 @@ class _Replay(ExportPass):
                     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
                     if isinstance(node.target, _Hidden):
                         values[node] = self._fx(node.op, node.target, args, kwargs, NodeMetadata(node.meta))
+                    elif node.op == "get_attr" and _must_stay_an_attribute(node):
+                        values[node] = self._attribute(node, graph_module)
                     else:
                         values[node] = getattr(interpreter, node.op)(node.target, args, kwargs)
         except Exception as error:
@@ -278,6 +291,13 @@ class _Replay(ExportPass):
         for before, after in zip(old, new, strict=True):
             after.meta["val"] = before.meta["val"]
         return PassResult(replayed, True)
+
+    def _attribute(self, node: Node, graph_module: GraphModule) -> ProxyValue:
+        _copy_attr(graph_module, self.tracer.root, str(node.target))
+        copied = self.tracer.graph.node_copy(node)
+        data = operator.attrgetter(str(node.target))(graph_module)
+        copied.meta["val"] = self.fake_tensor_mode.from_tensor(data, static_shapes=True)  # type: ignore[union-attr]
+        return ProxyValue(copied.meta["val"], Proxy(copied, self.tracer))
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, ProxyValue):

@@ -51,6 +51,19 @@ def _restore(state: dict[str, torch.Tensor], model: GraphModule) -> None:
         operator.attrgetter(name)(model).detach_().copy_(value)
 
 
+def rejoin_state(model: GraphModule) -> GraphModule:
+    """Arm gives each reader of an attribute a name of its own. A buffer that is updated must keep one."""
+    attributes = model.graph.find_nodes(op="get_attr")
+    for tensor in state_of(model).values():
+        first, *others = (node for node in attributes if operator.attrgetter(node.target)(model) is tensor)
+        for node in others:
+            node.replace_all_uses_with(first)
+            model.graph.erase_node(node)
+            model.recompile()
+        attributes = [node for node in attributes if node not in others]
+    return model
+
+
 def keep_initial_state(model: GraphModule) -> None:
     """Gives ``model`` its own copy of each buffer that it updates, and has ``convert_pt2e`` reset those.
 

@@ -10,7 +10,7 @@ from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from arm_passes.lowering.pipeline import driver
-from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches
+from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches, rejoin_state
 from arm_passes.lowering.pipeline.large_biases import keep_biases_whole
 from arm_passes.lowering.pipeline.output_joins import separate_output_joins
 from arm_passes.lowering.pipeline.small_factors import refine_small_factors
@@ -111,7 +111,7 @@ class _Corrected(HookedQuantizer):
             for module in graph_modules(model):
                 if reroot_sizes(module.graph):
                     module.recompile()
-            return with_generated_code(super().transform_for_annotation(model))
+            return with_generated_code(rejoin_state(super().transform_for_annotation(model)))
 
     def annotate(self, model: GraphModule) -> Any:
         remove_bookmarks(model)

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from arm_passes.passes.base.nodes import first_input, operands, shape_of
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Correction
 from arm_passes.passes.base.windows import check_weight, trailing_of, windows_of
-from arm_passes.symbolic.canonical import has_dynamic_shapes
+from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import edge, stock_pass
 
@@ -50,7 +50,7 @@ class SizeAdjustInputPass(Correction, _Stock):
                 cropped = build(edge.slice_copy.Tensor, cropped, axis, 0, size + trailing)
         fits = all(bounds(trailing_of(node, axis))[1] <= w.padding for axis, w in windows_of(node).items())
         # If no window overhangs, both modes agree, and executorch 1.4 is right only without ceil_mode.
-        if is_floored := fits and not self._is_dynamic:
+        if is_floored := fits and operands(node).get("ceil_mode") and not is_dynamic(shape_of(x)[-2:]):
             node.update_arg(list(operands(node)).index("ceil_mode"), False)
         if cropped is x and not is_floored:
             return None

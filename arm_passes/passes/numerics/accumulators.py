@@ -129,7 +129,13 @@ class SplitLongSumsPass(Rewrite):
         right = build.view(fit(build, right, {1: margin}, zero_points[1]), [batch * parts, length, columns])  # type: ignore[arg-type]
         products = build.inheriting(tosa.MATMUL.default, left, right, *node.args[2:])
         shares = build(tosa.RESCALE.default, products, torch.int32, [1 / parts], 0, 0)
-        total = build(tosa.REDUCE_SUM.default, build.view(shares, [batch, parts, rows, columns]), axis=1)
+        total = build(
+            edge.sum.dim_IntList,
+            build.view(shares, [batch, parts, rows, columns]),
+            [1],
+            True,
+            dtype=torch.int32,
+        )
         for rescale in list(node.users):
             rescale.update_arg(2, [scale * parts for scale in rescale.args[2]])  # type: ignore[union-attr, operator]
         return build.view(total, [batch, rows, columns])

@@ -7,10 +7,17 @@ from tests.case_kinds import ROW, Unbounded
 from tests.corpus import SEQ, One, T, _one
 from tests.harness import FLOAT, cases
 
+ROLLED = _one("rolled", lambda x: x.roll(2, 1) + x, SEQ, T)
+
+
+@cases(ROLLED, targets=[FLOAT])
+def test_a_roll(lowered, case, target):
+    lowered(DecomposeDynamicRollPass, case, target)
+
 
 @cases(
-    _one("rolled", lambda x: x.roll(2, 1) + x, SEQ, T),
     slow=[
+        ROLLED,
         _one("roll_static_axis", lambda x: x.roll(2, 2) * 2.0, SEQ, T),
         Unbounded(
             "rolled_past_the_minimum", lambda: One(lambda x: x.tanh().roll((3, -5), (1, 1))), (ROW,), T

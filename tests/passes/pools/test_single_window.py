@@ -11,7 +11,7 @@ from tests.corpus import One
 
 def test_one_window_needs_no_stride(quick_observers):
     def windows(x, conv):
-        return F.avg_pool2d(x, (10, 5)), F.avg_pool2d(x, (6, 2)), F.max_pool2d(x, (7, 4)), conv(x)
+        return F.avg_pool2d(x, (10, 5)), F.avg_pool2d(x, (6, 2)), F.max_pool2d(x, (7, 4), (7, 4)), conv(x)
 
     samples = [(torch.randn(1, 2, 10, 5) + 1,) for _ in range(8)]
     check_on_the_npu_alone(One(windows, nn.Conv2d(2, 3, (8, 5), (8, 5))), samples)
