@@ -125,6 +125,15 @@ def _one_row(target: Any) -> Callable[[Node, Builder], Node]:
     return spell
 
 
+def _repeated(node: Node, build: Builder) -> Node | None:
+    """A 1-D nearest resize by a whole factor is a 2-D one, which needs no table of positions."""
+    factors = operands(node).get("scale_factors")
+    if not factors or factors[0] % 1:
+        return None
+    image = build(aten.unsqueeze.default, first_input(node), -2)
+    return without_row(build, build(aten.upsample_nearest2d.vec, image, None, [1.0, *factors]))
+
+
 def _extreme(node: Node, build: Builder) -> Node | None:
     x, name = first_input(node), operator_of(node)
     if overload_of(node.target) == "other":
@@ -182,6 +191,7 @@ _SPELLINGS: dict[str, Callable[[Node, Builder], Node | None]] = {
     "prelu": _prelu,
     "relu6": lambda node, build: build(aten.hardtanh.default, first_input(node), 0.0, 6.0),
     "rms_norm": _rms_norm,
+    "upsample_nearest1d": _repeated,
     "square": lambda node, build: build(aten.pow.Tensor_Scalar, first_input(node), 2),
 }
 

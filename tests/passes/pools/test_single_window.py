@@ -5,13 +5,16 @@ import torch.nn.functional as F
 from torch import nn
 
 import arm_passes
+from arm_passes.upstream.arm import RELEASE
 from tests.buckets.firmware.builds import U55, check_on_the_npu_alone
 from tests.corpus import One
 
 
 def test_one_window_needs_no_stride(quick_observers):
     def windows(x, conv):
-        return F.avg_pool2d(x, (10, 5)), F.avg_pool2d(x, (6, 2)), F.max_pool2d(x, (7, 4), (7, 4)), conv(x)
+        # On executorch 1.4, a max pool still has its indices when the partitioner sees it.
+        largest = [F.max_pool2d(x, (7, 4))] if RELEASE >= (1, 5) else []
+        return F.avg_pool2d(x, (10, 5)), F.avg_pool2d(x, (6, 2)), *largest, conv(x)
 
     samples = [(torch.randn(1, 2, 10, 5) + 1,) for _ in range(8)]
     check_on_the_npu_alone(One(windows, nn.Conv2d(2, 3, (8, 5), (8, 5))), samples)

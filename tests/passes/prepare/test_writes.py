@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from arm_passes.passes.prepare.writes import RemoveWritesPass
+from arm_passes.upstream.arm import RELEASE
 from tests import harness
 from tests.case_kinds import FRAMES, SIGNAL
 from tests.corpus import SEQ, Case, T, _one
@@ -59,7 +60,8 @@ def test_lowered(lowered, case, target):
     targets=[FLOAT],
 )
 def test_in_float(executor, case, target):
-    harness.check_delegated(executor, case, target)
+    # executorch 1.4 cannot serialize a delegate that writes a buffer, so a part stays on the CPU there.
+    (harness.check_delegated if RELEASE >= (1, 5) else harness.check)(executor, case, target)
 
 
 def test_calibration_leaves_the_users_buffers_alone(quick_observers):
