@@ -155,10 +155,10 @@ class Plan:
 
     def _cpu_operator(self, node: Node) -> CpuOperator:
         reason = self.reasons.get(node, "it takes or gives float values next to a quantized delegate")
-        if node in self.failed or not self.why_declined(node):
-            reason = with_release_needed(reason, node, self.spec)
         if node not in self.failed:
             reason = with_remedy(reason, node, self.program)
+        if node in self.failed or not self.why_declined(node):
+            reason = with_release_needed(reason, node, self.spec)
         reason = in_plain_words(reason, self.names)
         return cpu_operator(node, reason, self.failed[node].pass_name if node in self.failed else None)
 
