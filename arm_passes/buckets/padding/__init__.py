@@ -53,6 +53,8 @@ def _derive(model: Model, converted: Model, buckets: Sequence[Shapes]) -> Paddin
             Graph(converted, shapes).follow(values, masks)
         except Refusal as refusal:
             raise Refusal(f"once the model is quantized, {refusal}") from None
+    # If a mask may as well keep the padding, the graph does not tell which of its values keeps a position.
+    masks = {name: keep for name, keep in masks.items() if _refusal(graph, {**values, name: keep}, masks)}
     smallest = {name: tuple(int(np.min(size)) for size in shape) for name, shape in shapes.items()}
     steps = {
         name: tuple(form[1] if (form := affine(each)) else 1 for each in dims)
@@ -130,11 +132,6 @@ def _padding_values(model: Model, graph: Graph) -> tuple[dict[str, float], dict[
         if refusal := _refusal(graph, values, masks):
             refusals.append((graph.progress, refusal))
             continue
-        for name, keep in list(masks.items()):
-            # If padding is safe either way, the graph does not tell which value keeps a position.
-            others = {each: value for each, value in masks.items() if each != name}
-            if not _refusal(graph, {**values, name: keep}, others):
-                values[name], masks = keep, others
         return values, masks
     # Report the reading of the masks that got furthest through the graph.
     raise max(refusals, key=lambda each: each[0])[1]
