@@ -90,7 +90,7 @@ def encoder():
     return nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
 
 
-FLOATS, ADDED = {"keep": 1.0, "drop": 0.0}, {"keep": 0.0, "drop": -math.inf}
+FLOATS, ADDED = {"keep": 1.0, "drop": 0.0}, {"keep": 0.0, "drop": -1e4}
 INVERTED = {"keep": False, "drop": True}
 
 SAFE = {
@@ -113,7 +113,8 @@ SAFE = {
     "own_softmax": lambda: Masked(own_softmax, linear(), **FLOATS),
     "sdpa": lambda: Masked(lambda x, m, a: sdpa(a(x), attn_mask=m[:, None, None]), linear()),
     "multihead": lambda: Masked(lambda x, m, a: a(x, x, x, key_padding_mask=m), multihead(), **INVERTED),
-    "encoder": lambda: Masked(lambda x, m, a: a(x, src_key_padding_mask=m), encoder(), **ADDED),
+    "encoder": lambda: Masked(lambda x, m, a: a(x, src_key_padding_mask=m), encoder(), **INVERTED),
+    "added_mask": lambda: Masked(lambda x, m: (x @ x.mT + m[:, None]).softmax(-1) @ x, **ADDED),
     "masked_mean": lambda: Masked(masked_mean, linear(), **FLOATS),
     "masked_max": lambda: Masked(lambda x, m, a: a(x).masked_fill(~m[..., None], -1e9).amax(1), linear()),
     "masked_conv": lambda: Masked(

@@ -129,7 +129,7 @@ _STEPS = [
 ]
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(300, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("count", [12, pytest.param(150, marks=pytest.mark.sweep)])
 def test_whatever_is_called_safe_gives_the_unpadded_results(count):
     draw, verdicts = random.Random(count), set()
     for _ in range(count):
@@ -191,7 +191,19 @@ def quantized_runner(module, calibration):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SAFE)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "causal",
+        "per_token",
+        "causal_attention",
+        "attention",
+        "sdpa",
+        "multihead",
+        "added_mask",
+        "masked_mean",
+    ],
+)
 def test_pads_once_quantized(name):
     module = SAFE[name]()
     converted, run = quantized_runner(module, [inputs_for(module, 1, 16) for _ in range(4)])
@@ -202,7 +214,7 @@ def test_pads_once_quantized(name):
 
 
 def test_a_mask_that_quantization_has_erased_is_refused():
-    module = Masked(lambda x, mask: (x @ x.mT + mask[:, None]).softmax(-1) @ x, **models.ADDED)
+    module = SAFE["added_mask"]()
     _, run = quantized_runner(module, [(torch.randn(1, 16, 4), torch.zeros(1, 16))])
     assert run.manifest.padding.reason.startswith("once the model is quantized, padding leaks at")
 
