@@ -191,19 +191,7 @@ def quantized_runner(module, calibration):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [
-        "causal",
-        "per_token",
-        "causal_attention",
-        "attention",
-        "sdpa",
-        "multihead",
-        "added_mask",
-        "masked_mean",
-    ],
-)
+@pytest.mark.parametrize("name", SAFE)
 def test_pads_once_quantized(name):
     module = SAFE[name]()
     converted, run = quantized_runner(module, [inputs_for(module, 1, 16) for _ in range(4)])

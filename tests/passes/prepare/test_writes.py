@@ -60,8 +60,11 @@ def test_lowered(lowered, case, target):
     targets=[FLOAT],
 )
 def test_in_float(executor, case, target):
-    # executorch 1.4 cannot serialize a delegate that writes a buffer, so a part stays on the CPU there.
-    (harness.check_delegated if RELEASE >= (1, 5) else harness.check)(executor, case, target)
+    # executorch 1.4 cannot serialize a delegate that writes a buffer, so it stays on the CPU there.
+    if RELEASE >= (1, 5):
+        harness.check_delegated(executor, case, target)
+    else:
+        harness.check(executor, case, target, delegated=None)
 
 
 def test_calibration_leaves_the_users_buffers_alone(quick_observers):
