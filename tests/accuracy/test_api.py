@@ -92,6 +92,7 @@ def test_bad_options(options, cause):
         arm_passes.verify(nn.Tanh(), tokens(1)[0], activations=16, **options)
 
 
+@pytest.mark.slow
 def test_the_command_and_its_reproducer(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     torch.export.save(exported(nn.Tanh(), tokens(1)), "tanh.pt2")

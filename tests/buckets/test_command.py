@@ -98,6 +98,7 @@ def test_one_wrong_bucket_keeps_the_old_file_and_can_be_replayed(capfd):
     assert Path("net.pte").read_text() == "old" and not Path("net.buckets.json").exists()
 
 
+@pytest.mark.slow
 def test_operators_on_the_cpu_need_consent(capfd):
     model = write(Path("net.py"), SIMPLE.replace("x + x", "(x + x).topk(2)[0]"))
     assert cli.main([model, *TWO_BUCKETS]) == 1

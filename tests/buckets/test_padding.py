@@ -129,6 +129,7 @@ _STEPS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [12, pytest.param(150, marks=pytest.mark.sweep)])
 def test_whatever_is_called_safe_gives_the_unpadded_results(count):
     draw, verdicts = random.Random(count), set()
@@ -201,6 +202,7 @@ def test_pads_once_quantized(name):
         torch.testing.assert_close(run(*inputs), [*due.outputs, *due.state.values()])
 
 
+@pytest.mark.slow
 def test_a_mask_that_quantization_has_erased_is_refused():
     module = SAFE["added_mask"]()
     _, run = quantized_runner(module, [(torch.randn(1, 16, 4), torch.zeros(1, 16))])
@@ -223,6 +225,7 @@ def test_bert():
     torch.testing.assert_close(run(ids), model([ids, mask]))
 
 
+@pytest.mark.slow
 def test_a_lowered_model_is_padded_and_its_mask_filled_in(tmp_path):
     module = Masked(
         lambda x, m, a: (models.masked_mean(x, m, a), F.avg_pool1d(x.mT, 2)), linear(), **models.FLOATS

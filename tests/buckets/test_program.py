@@ -74,6 +74,7 @@ def test_no_further_from_float_than_a_bucket_quantized_alone(name):
         assert together <= apart + 3
 
 
+@pytest.mark.slow
 def test_a_bucket_without_calibration_data_does_not_saturate():
     module, program = SCALED.build()
     smallest, _, largest = SCALED.inputs()
@@ -144,6 +145,7 @@ def test_grouped_channels_are_right_and_encoded_alike(tmp_path):
     assert any("FileDataLoader" in each for each in report.manifest.requires)
 
 
+@pytest.mark.slow
 def test_equal_weights_are_stored_once(tmp_path):
     result = shared()
     (weights,) = {each.weights for method in result.methods.values() for each in method.delegates.values()}
@@ -174,6 +176,7 @@ if hardware.CAN_SHARE_WEIGHTS:
             compile_buckets(ONE_LAYER.build()[1], spec, ONE_LAYER.shapes, calibration="example")
 
 
+@pytest.mark.slow
 def test_several_inputs_in_float_and_a_size_as_output():
     program = masked_program()
     result = compile_buckets(program, FLOAT, [(1, 2, 4), (1, 9, 4)])
@@ -187,6 +190,7 @@ def test_several_inputs_in_float_and_a_size_as_output():
     assert large.scratch_bytes - small.scratch_bytes == 2 * (9 - 2) * 4 * 4  # the product and the sum
 
 
+@pytest.mark.slow
 def test_an_operator_on_the_cpu_is_refused_unless_allowed():
     class Ranked(nn.Module):
         def forward(self, x):

@@ -36,6 +36,7 @@ def test_importing_the_package_imports_nothing_heavy():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 def test_loading_our_classes_changes_nothing_in_executorch():
     code = """
 from executorch.backends.arm._passes import ArmPassManager

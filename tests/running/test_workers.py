@@ -88,6 +88,7 @@ def test_a_hang_is_a_finding(tmp_path, monkeypatch):
     assert report.exit_code == 1 and "no answer in 0.5 s" in report.faults[0].message
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_nothing_behind(tmp_path):
     scratch, pids = tmp_path / "scratch", tmp_path / "pids"
     scratch.mkdir()

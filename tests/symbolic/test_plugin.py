@@ -101,6 +101,7 @@ def test_error_fails_each_test_that_makes_one(tmp_path, workers):
     assert listed(done.stdout) == [(EDITING, 5), (CREATING, 1)]
 
 
+@pytest.mark.slow
 def test_report_lists_each_place_once_and_fails_nothing(tmp_path):
     done = run_pytest(tmp_path, SUITE + "by_editing()", "--raw-symints=report")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -96,6 +96,7 @@ def test_refusals(feedback, cause):
         arm_passes.verify(Leaky(), ARGS, target=U55, feedback=feedback)
 
 
+@pytest.mark.slow
 def test_state_in_buffers_needs_only_a_copy(quick_observers):
     torch.manual_seed(0)
     model, samples = Buffered(), [(torch.randn(1, length, 4),) for length in (3, 1, 3, 1, 1, 3)]

@@ -85,6 +85,7 @@ def address(array):
     return ctypes.c_void_p(array.ctypes.data)
 
 
+@pytest.mark.slow
 def test_the_manifest_has_each_layout(program):
     manifest = Manifest.from_json(program.manifest.to_json())
     assert manifest == program.manifest

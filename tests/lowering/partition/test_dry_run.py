@@ -32,6 +32,7 @@ class Work(Observer):
         self.operators += sum(node.op == "call_function" for node in program.graph.nodes)
 
 
+@pytest.mark.slow
 def test_the_work_does_not_grow_with_the_square():
     with observing(work := Work()), pytest.warns(arm_passes.CpuFallbackWarning):
         lowering = harness.lower(failing(10), harness.FLOAT)

@@ -52,6 +52,7 @@ def test_no_size_crosses_a_boundary(name):
     assert lowering.manager.to_executorch().buffer
 
 
+@pytest.mark.slow
 def test_a_size_that_the_partitions_inputs_do_not_determine(executor):
     def restore(x, pool):
         return pool(x).sort(1).values.amax(2, keepdim=True).expand(-1, -1, x.shape[2], -1) * 2.0
@@ -61,6 +62,7 @@ def test_a_size_that_the_partitions_inputs_do_not_determine(executor):
         assert len(lowering.delegates) == 2
 
 
+@pytest.mark.slow
 def test_quantized_branches(executor):
     case = corpus.NAMED["cond"]
     quantizer = arm_passes.TOSAQuantizer(TosaCompileSpec(harness.INT8))

@@ -88,6 +88,7 @@ def test_a_quantizer_pass_that_changes_the_result(monkeypatch):
     assert only_fault(report, "numerics").blame.pass_name == "RemoveGraphAssertsPass"
 
 
+@pytest.mark.slow
 def test_stock_int8_convolution_and_its_reproducer(tmp_path, capfd):
     arguments = ["--target", INT8, "--stock", "--trials", "4", "--reproducers", str(tmp_path / "a b")]
     assert cli.main([str(EXAMPLE), *arguments, "--json", str(tmp_path / "first.json")]) == 1

@@ -162,6 +162,7 @@ def test_a_bucket_at_which_the_model_gives_only_nan_is_not_verified():
     assert "never ran" in fault.message and fault.shapes == {"x": (9, 4)}
 
 
+@pytest.mark.slow
 def test_state_is_shared_by_the_buckets_and_recorded_in_a_reproducer(tmp_path):
     options = {"target": "TOSA-1.0+FP", "buckets": ["2x4", "9x4"], "trials": 0}
     report = verify(Accumulator(), torch.randn(5, 4), **options)

@@ -60,6 +60,7 @@ def test_a_converted_model_that_is_another_model():
     assert "does not compute what the float model does" in report.faults[0].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_mended", [True, False])
 def test_16_bit_activations(is_mended, monkeypatch):
     if not is_mended:

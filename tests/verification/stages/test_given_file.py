@@ -38,6 +38,7 @@ def verify(module, **options):
     return arm_passes.verify(module, X, dynamic_shapes=LENGTH, trials=3, **options)
 
 
+@pytest.mark.slow
 def test_a_float_file(tmp_path):
     path = write(tmp_path / "net.pte", network(0))
     report = verify(network(0), pte=path, allow_cpu="topk")
@@ -46,6 +47,7 @@ def test_a_float_file(tmp_path):
     assert report.exit_code == arm_passes.verify(report.reproducer).exit_code == 1
 
 
+@pytest.mark.slow
 def test_an_int8_file(tmp_path):
     right, other = (nn.Sequential(nn.Linear(4, 16), nn.Tanh()).eval() for _ in range(2))
     converted = harness.quantize(torch.export.export(right, X, dynamic_shapes=LENGTH), INT8, CALIBRATION)
@@ -56,6 +58,7 @@ def test_an_int8_file(tmp_path):
     assert not verify(other, pte=path).ok
 
 
+@pytest.mark.slow
 def test_the_least_sqnr_is_asked_of_the_file_alone(tmp_path):
     model = nn.Sequential(nn.Linear(4, 16), nn.Tanh()).eval()
     program = torch.export.export(model, X, dynamic_shapes=LENGTH)
@@ -76,6 +79,7 @@ def wide(spoil=None):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "spread", "per_channel"),
     [("larger", 1, True), ("negated", 1, True), (None, 0.6, True), (None, 4, True), (None, 1, False)],
