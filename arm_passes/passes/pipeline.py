@@ -20,6 +20,7 @@ from arm_passes.passes.ethos_u import (
     cached_biases,
     channel_groups,
     cropped_transposed_convs,
+    gapped_transposed_convs,
     kept_sums,
     large_average_pools,
     leading_scalars,
@@ -262,6 +263,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(infinite_values.FoldScalarMulIntoConvPass, INSTEAD),
         Row(repeated_inputs.PropagateViewCopyPermuteUpPass, INSTEAD),
         Row(in_float.InsertDataLayoutCastsPass, INSTEAD),
+        Row(avg_pool.RewriteAvgPool2dPass, INSTEAD),
         Row(channels_last.NormalizeDelegateIOLayoutPass, INSTEAD),
         # The rows at _FIRST see each operator as the partitioner did, with its q and dq not yet folded.
         Row(stock_limits.DeclineForStockPass, _FIRST),
@@ -314,7 +316,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(DROP, "FuseConsecutiveRescalesPass"),  # It drops the saturation between two int8 operators.
         # Not earlier: TOSA operators check dtypes, and int8 values are traced as float until
         # InsertTableOpsPass has run.
-        Row(avg_pool.RewriteDynamicAvgPoolPass, "RewriteMaxPool2dPass", DYNAMIC),
+        Row(avg_pool.RewriteLateAvgPoolPass, "RewriteMaxPool2dPass"),
         Row(max_pool.RewriteDynamicMaxPoolPass, "RewriteMaxPool2dPass", DYNAMIC),
         # Once while convolutions still have torch's form, and once when each product is a MATMUL.
         Row(accumulators.SplitLongSumsPass, "RewriteConvPass"),
@@ -351,6 +353,8 @@ TABLE: dict[Stage, list[Row]] = {
         Row(kept_sums.SplitStridedConvolutionsPass, when=When.BUFFERED_WEIGHTS),
         Row(cached_biases.DistinguishWeightsPass, when=When.ETHOS_U),
         Row(wide_padding.PadExplicitlyPass, when=When.ETHOS_U),
+        # It crops the result, which the next row must see.
+        Row(gapped_transposed_convs.CloseKernelGapsPass, when=When.ETHOS_U),
         Row(cropped_transposed_convs.CropAfterTransposedConvolutionPass, when=When.ETHOS_U),
         Row(large_average_pools.PoolBatchAsChannelsPass, when=When.ETHOS_U),
         Row(long_gathers.SplitLongGathersPass, when=When.ETHOS_U),

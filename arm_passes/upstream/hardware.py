@@ -1,4 +1,4 @@
-"""What shape buckets need from the Ethos-U and VGF backends beyond their public parts."""
+"""What we need from the Ethos-U and VGF backends beyond their public parts."""
 
 import configparser
 import contextlib
@@ -8,6 +8,7 @@ import functools
 import hashlib
 import re
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -36,6 +37,16 @@ class Compilation:
     scratch_bytes: int | None = None
     fast_scratch_bytes: int | None = None
     cycles: int | None = None
+
+
+class VelaRefusal(RuntimeError):
+    """Vela cannot compile a graph. Errors in its options or its configuration file are of other types."""
+
+
+class _Compiled(bytes):
+    """TOSA that brings along the outcome of compiling it, so that vela does not run on it twice."""
+
+    outcome: tuple[Any, Compilation]
 
 
 _compilations: ContextVar[dict[bytes, Compilation] | None] = ContextVar("compilations", default=None)
@@ -132,21 +143,45 @@ def _run_converter(stock: Callable[..., Any], tosa: bytes, *rest: Any) -> tuple[
 
 
 @functools.cache
-def _wrap_compiler(family: str) -> None:
-    """Both backends discard the TOSA that they compile, and Ethos-U's discards vela's estimates too."""
+def _wrap_compiler(family: str) -> Callable[..., Any]:
+    """Both backends discard the TOSA that they compile, and Ethos-U's discards vela's estimates too.
+
+    Returns the backend's own function.
+    """
     module, name = f"backends.arm.{family.lower()}.backend", f"{family}Backend"
     stock = imported(module, f"{name}._compile_tosa_flatbuffer")
     run: Callable[..., tuple[Any, Compilation]] = _run_vela if family == "EthosU" else _run_converter
 
     @functools.wraps(stock)
-    def compile_tosa(*args: Any, **kwargs: Any) -> Any:
-        if (compilations := _compilations.get()) is None:
-            return stock(*args, **kwargs)
-        result, compilation = run(stock, *args, **kwargs)
-        compilations[bytes(getattr(result, "processed_bytes", result))] = compilation  # Bytes before 1.5.
+    def compile_tosa(tosa_flatbuffer: bytes, *args: Any, **kwargs: Any) -> Any:
+        compilations, outcome = _compilations.get(), getattr(tosa_flatbuffer, "outcome", None)
+        if compilations is None and outcome is None:
+            return stock(tosa_flatbuffer, *args, **kwargs)
+        result, compilation = outcome or run(stock, tosa_flatbuffer, *args, **kwargs)
+        if compilations is not None:
+            compilations[bytes(getattr(result, "processed_bytes", result))] = compilation  # Bytes before 1.5.
         return result
 
     imported(module, name)._compile_tosa_flatbuffer = staticmethod(compile_tosa)
+    return stock
+
+
+def compiled_ahead(tosa: bytes, compile_specs: list[Any]) -> bytes:
+    """Runs vela now, and returns ``tosa`` for the backend. Raises ``VelaRefusal`` if the graph is at fault.
+
+    Any other error, such as a wrong option or too little memory, is left for the backend to raise.
+    """
+    spec = imported("backends.arm.ethosu", "EthosUCompileSpec")._from_list(compile_specs)
+    wants_files, spec.path_for_intermediates = spec.path_for_intermediates, None
+    compiled = _Compiled(tosa)
+    try:
+        compiled.outcome = _run_vela(_wrap_compiler("EthosU"), tosa, spec)
+    except Exception as error:
+        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+        if type(error) is RuntimeError and innermost.f_globals["__name__"].startswith("ethosu."):
+            raise VelaRefusal(error) from error
+        return tosa
+    return tosa if wants_files else compiled
 
 
 @contextlib.contextmanager

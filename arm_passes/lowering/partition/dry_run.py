@@ -1,6 +1,6 @@
 """The dry run: lowers partitions before exir does, so that one that fails can still stay on the CPU.
 
-A partition is not lowered twice: the backend reuses the TOSA of its dry run.
+A partition is not lowered twice: the backend reuses the TOSA of its dry run, and what vela made of it.
 """
 
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from arm_passes.lowering.pipeline.observer import Observer, Step
 from arm_passes.passes.base.rewrite import Declined
 from arm_passes.symbolic.guards import GuardError
 from arm_passes.upstream import exir
+from arm_passes.upstream.hardware import VelaRefusal, compiled_ahead
 from arm_passes.upstream.release import UnsupportedReleaseError
 
 
@@ -53,6 +54,8 @@ def failure_of(error: Exception, pass_name: str | None, everything: list[str]) -
     )
     message = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
     verb = {GuardError: "would fix a size", Declined: "declined it"}.get(type(error), "failed")
+    if isinstance(error, VelaRefusal):
+        return Failure(everything, f"vela refused it: {message}", "vela", VelaRefusal)
     reason = f"{pass_name or 'Lowering to TOSA'} {verb}: {message}"
     return Failure(
         [culprit] if culprit else everything, reason, pass_name or "the TOSA serializer", type(error)
@@ -76,6 +79,8 @@ def try_partitions(
                 check_interface(partition, earlier[key].tosa)
                 if delegation.backend_id == "EthosUBackend":
                     check_inputs_are_read(partition, earlier[key].program)
+                    tosa = compiled_ahead(earlier[key].tosa, delegation.compile_specs)
+                    earlier[key] = earlier[key]._replace(tosa=tosa)
             lowered = earlier.pop(key)
             results.lowered[key] = (
                 lowered._replace(program=None) if delegation.backend_id == "TOSABackend" else lowered

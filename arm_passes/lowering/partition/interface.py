@@ -32,10 +32,7 @@ _DTYPES |= {torch.int8: "INT8", torch.uint8: "INT8", torch.int16: "INT16", torch
 
 
 def _has_size(due: Any, size: int) -> bool:
-    """Whether ``due`` equals ``size``, also through a guard such as ``b * (t
-
-    2) == b * 4``.
-    """
+    """Whether ``due`` equals ``size``, also through a guard such as ``b * (t // 2) == b * 4``."""
     if always_equal(size, due):
         return True
     guards = export_guards(due.node.shape_env) if isinstance(due, torch.SymInt) else []  # type: ignore[arg-type]

@@ -1,5 +1,7 @@
 """Decides which operators of one program are delegated, and checks that by lowering them in a dry run."""
 
+import bisect
+import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -174,8 +176,8 @@ class Plan:
             module.recompile()
         tag_constant_data(program)
 
-    def _try(self, alone: Collection[str] = ()) -> list[Failure]:
-        """Lowers the partitions, or else each of the operators that are named ``alone``."""
+    def _try(self, alone: Collection[Collection[str]] = ()) -> list[Failure]:
+        """Lowers the partitions, or else each of the groups of operators that are named ``alone``."""
         copy = exir.copy_sharing_weights(self.program)
         tags = dict.fromkeys(isolate(copy, alone), self.delegation) if alone else self.tags
         try:
@@ -187,10 +189,22 @@ class Plan:
         )
 
     def _narrowed_down(self, failure: Failure, nodes: dict[str, Node]) -> list[Failure]:
-        """If ``failure`` blames a whole partition, lowers its operators one by one to find those at fault."""
-        kinds = {kind_of(nodes[name]): name for name in failure.origins if name in nodes}
-        alone = self._try(kinds.values()) if len(kinds) > 1 else []
-        return list(filter(failure.is_like, alone)) or [failure]
+        """If ``failure`` blames a whole partition, lowers its operators one by one to find those at fault.
+
+        If they fail only together, it blames the first operator whose addition to those before it fails.
+        """
+        names = [name for name in failure.origins if name in nodes]
+        kinds = {kind_of(nodes[name]): name for name in names}
+        if len(kinds) < 2:
+            return [failure]
+        if alone := list(filter(failure.is_like, self._try([[name] for name in kinds.values()]))):
+            return alone
+
+        def fails_up_to(last: int) -> bool:
+            return any(map(failure.is_like, self._try([names[: last + 1]])))
+
+        last = bisect.bisect_left(range(len(names)), True, key=fails_up_to)
+        return [dataclasses.replace(failure, origins=names[last : last + 1] or names)]
 
     def wait_for_exir(self, settle: Callable[[ExportedProgram, dict[str, Any]], None]) -> None:
         """Has ``settle`` called once the program may be edited."""
@@ -254,7 +268,8 @@ class Plan:
             failures = [each for failure in failures for each in self._narrowed_down(failure, nodes)]
             if self.failed and (suspects := like_those_that_failed(failures, nodes)):
                 # Try similar operators now: finding one per round would lower the rest many times.
-                failures += [each for each in self._try(suspects) if any(map(each.is_like, failures))]
+                alone = self._try([[name] for name in suspects])
+                failures += [each for each in alone if any(map(each.is_like, failures))]
             for failure in failures:
                 culprits = [nodes[name] for name in failure.origins if name in nodes]
                 kinds = {kind_of(node) for node in culprits} if len(culprits) == 1 else set()

@@ -1,7 +1,7 @@
 """After one operator has failed, finds similar ones and gives each a partition for a dry run of its own."""
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -33,15 +33,22 @@ def like_those_that_failed(failures: Sequence[Failure], nodes: dict[str, Node]) 
     return [name for kind, name in kinds.items() if kind not in known]
 
 
-def isolate(program: ExportedProgram, names: Collection[str]) -> list[str]:
-    """Tags each of these operators, with its q and dq, as a partition of its own; and nothing else."""
+def _with_conversions(node: Node) -> list[Node]:
+    results = [node, *(user for user in node.users if user.target is operator.getitem)]
+    before = [each for each in node.all_input_nodes if each.target in DEQUANTIZE_OPS]
+    return [
+        *results,
+        *before,
+        *(user for each in results for user in each.users if user.target in QUANTIZE_OPS),
+    ]
+
+
+def isolate(program: ExportedProgram, groups: Iterable[Collection[str]]) -> list[str]:
+    """Tags each group of operators, with their q and dq, as a partition of its own; and nothing else."""
     nodes, tags = dict(named_nodes(program.graph_module)), list[str]()
     tagged = {node for node in nodes.values() if node.meta.pop(TAG, None)}
-    for node in map(nodes.__getitem__, names):
-        results = [node, *(user for user in node.users if user.target is operator.getitem)]
-        around = [each for each in node.all_input_nodes if each.target in DEQUANTIZE_OPS]
-        around += [user for each in results for user in each.users if user.target in QUANTIZE_OPS]
-        members = tagged.intersection([*results, *around])
+    for names in groups:
+        members = tagged.intersection(each for name in names for each in _with_conversions(nodes[name]))
         if not any(TAG in each.meta for each in members):
             tags.append(tag := f"alone{len(tags)}")
             for each in members:

@@ -7,13 +7,18 @@ Vela 5.2.0 encodes biases together with the weights, and looks them up by the we
 from collections import defaultdict
 from typing import Any
 
-import torch.nn.functional as F
 from torch.fx import GraphModule, Node
 
-from arm_passes.passes.base.constants import add_constant, constant_data
+from arm_passes.passes.base.constants import constant_data
 from arm_passes.passes.base.rewrite import GraphPass
-from arm_passes.passes.ethos_u.vela_graph import CONVOLUTIONS, kind_of, listed, readers_of, sizes_of
-from arm_passes.upstream.arm import SPECIAL_DTYPE
+from arm_passes.passes.ethos_u.vela_graph import (
+    CONVOLUTIONS,
+    kind_of,
+    listed,
+    readers_of,
+    sizes_of,
+    with_zeros,
+)
 from arm_passes.upstream.torch_private import real_tensors
 
 
@@ -34,15 +39,8 @@ class DistinguishWeightsPass(GraphPass):
             return None if data is None else data.numpy().tobytes()
 
     def _widen(self, conv: Node, columns: int) -> None:
-        weight: Any = conv.args[1]
-        data, later_axes = (
-            constant_data(self.exported_program, weight),
-            2 if kind_of(conv) == "DEPTHWISE_CONV2D" else 1,
-        )
-        wider = add_constant(
-            self.exported_program, weight.name, lambda: F.pad(data, [0, 0] * later_axes + [0, columns])
-        )
-        wider.meta.update({key: weight.meta[key] for key in [SPECIAL_DTYPE] if key in weight.meta})
+        later_axes = 2 if kind_of(conv) == "DEPTHWISE_CONV2D" else 1
+        wider = with_zeros(self.exported_program, conv.args[1], [0, 0] * later_axes + [0, columns])
         *pad, right = listed(conv.args[4])
         conv.update_arg(1, wider)
         conv.update_arg(4, [*pad, right + columns * listed(conv.args[5])[-1]])

@@ -5,9 +5,12 @@ Vela's first step is to remove each ``RESHAPE``, so operators with one between t
 
 from typing import Any, NamedTuple
 
+import torch.nn.functional as F
+from torch.export import ExportedProgram
 from torch.fx import Node
 
 from arm_passes.passes.base.builder import Builder
+from arm_passes.passes.base.constants import add_constant, constant_data
 from arm_passes.passes.base.nodes import first_input, operands, operator_of, shape_of
 from arm_passes.upstream.arm import SPECIAL_DTYPE, TosaSpecialDtype, current_spec, tosa
 from arm_passes.upstream.older_releases import LATE_TOSA_NAMES
@@ -148,6 +151,14 @@ def sliced(build: Builder, x: Node, axis: int, part: range) -> Node:
     starts, sizes = [0] * len(shape_of(x)), sizes_of(x)
     starts[axis], sizes[axis] = part.start, len(part)
     return build(tosa.SLICE.default, x, shape_constant(build, starts), shape_constant(build, sizes))
+
+
+def with_zeros(program: ExportedProgram, weight: Any, amounts: list[int]) -> Node:
+    """A new constant: ``weight`` with zeros around it. ``amounts`` are as for ``F.pad``."""
+    data = constant_data(program, weight)
+    larger = add_constant(program, weight.name, lambda: F.pad(data, amounts))
+    larger.meta.update({key: weight.meta[key] for key in [SPECIAL_DTYPE] if key in weight.meta})
+    return larger
 
 
 def parts_of(length: int, most: int) -> list[range]:

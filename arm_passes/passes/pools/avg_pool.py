@@ -1,9 +1,10 @@
-"""``avg_pool2d(x)`` in a dynamic graph
+"""``avg_pool2d(x)`` in a dynamic graph, or of a quantized function such as ``tanh``
 -> ``permute(tosa.AVG_POOL2D(PAD or SLICE(permute(x)), pad=[...]))``
 
 TOSA leaves its own padding out of the divisor. Padding that torch counts therefore becomes a PAD; padding
-that torch leaves out, and the overhang in ``ceil_mode``, stay with the operator. Stock
-branches on the remainder.
+that torch leaves out, and the overhang in ``ceil_mode``, stay with the operator.
+Stock branches on the remainder.
+It also runs while the result of a quantized function is still traced as float, and then refuses that type.
 """
 
 import math
@@ -31,10 +32,21 @@ from arm_passes.passes.base.windows import (
     windows_of,
 )
 from arm_passes.symbolic.canonical import is_dynamic
-from arm_passes.upstream.arm import edge, tosa
+from arm_passes.upstream.arm import edge, stock_pass, tosa
+
+_Stock: Any = stock_pass("RewriteAvgPool2dPass")
 
 
-class RewriteDynamicAvgPoolPass(Rewrite):
+class RewriteAvgPool2dPass(_Stock):
+    """Leaves a quantized pool for ``RewriteLateAvgPoolPass`` if its input is not traced as integers yet."""
+
+    def call_operator(self, op: Any, args: Any, kwargs: Any, meta: Any, updated: bool = False) -> Any:
+        is_quantized_pool = op == edge.avg_pool2d.default and meta.data.get("input_qparams")
+        base: Any = super(_Stock, self) if is_quantized_pool and args[0].data.is_floating_point() else super()
+        return base.call_operator(op, args, kwargs, meta, updated)
+
+
+class RewriteLateAvgPoolPass(Rewrite):
     """Turns ``avg_pool2d`` into ``AVG_POOL2D``."""
 
     targets = (edge.avg_pool2d.default,)

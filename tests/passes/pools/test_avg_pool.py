@@ -1,12 +1,14 @@
 """Average pools in dynamic graphs, with each way of counting the padding."""
 
+import pytest
 import torch.nn.functional as F
 from torch import nn
 
-from arm_passes.passes.pools.avg_pool import RewriteDynamicAvgPoolPass
+from arm_passes.passes.pools.avg_pool import RewriteLateAvgPoolPass
+from tests.assumptions.probe import Probe, check
 from tests.corpus import HW, IMAGE, NAMED, T, _layers, _one
 from tests.harness import FLOAT, INT8, cases
-from tests.passes.checks import check_alone, check_declined, each_case
+from tests.passes.checks import changing, check_alone, check_declined, each_case
 
 DIVISOR = _layers("avgpool_divisor", lambda: [nn.AvgPool2d(3, 2, 1, True, divisor_override=4)], IMAGE, HW)
 
@@ -17,7 +19,7 @@ DIVISOR = _layers("avgpool_divisor", lambda: [nn.AvgPool2d(3, 2, 1, True, diviso
     _one("floored_divisor", lambda x: F.avg_pool2d(x, 3, 2, 1, divisor_override=4), IMAGE, HW),
 )
 def test_alone(case):
-    check_alone(RewriteDynamicAvgPoolPass, case)
+    check_alone(RewriteLateAvgPoolPass, case)
 
 
 @cases(
@@ -33,13 +35,19 @@ def test_alone(case):
     ]
 )
 def test_lowered(lowered, case, target):
-    lowered(RewriteDynamicAvgPoolPass, case, target)
+    lowered(RewriteLateAvgPoolPass, case, target)
 
 
 @cases(slow=[DIVISOR], targets=[FLOAT])
 def test_a_divisor_in_float(lowered, case, target):
-    lowered(RewriteDynamicAvgPoolPass, case, target)
+    lowered(RewriteLateAvgPoolPass, case, target)
 
 
 def test_a_divisor_in_int8_is_declined(quick_observers):
     check_declined("divisor_override needs a fixed height", DIVISOR, INT8)
+
+
+@pytest.mark.parametrize("window", [(2,), pytest.param((3, 2, 1, True, False), marks=pytest.mark.slow)])
+def test_a_static_pool_of_a_quantized_function(executor, quick_observers, window):
+    with changing(RewriteLateAvgPoolPass):
+        check(executor, Probe(lambda x: F.avg_pool2d(x.tanh(), *window), (2, 3, 8, 9)), "int8")
