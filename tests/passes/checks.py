@@ -132,3 +132,11 @@ def check_declined_alone(reason, graph_pass, case, target=harness.FLOAT, **optio
     while not isinstance(error, Declined | None):  # Arm's base class wraps it.
         error = error.__cause__
     assert reason in str(error), repr(raised.value)
+
+
+@contextlib.contextmanager
+def declining(reason):
+    """Fails unless a pass gives ``reason`` in this context. An optional pass reports it to nobody."""
+    with mock.patch.object(Declined, "__init__", return_value=None) as made:
+        yield
+    assert any(reason in each.args[0] for each in made.call_args_list), made.call_args_list

@@ -2,7 +2,8 @@
 
 Ids and masks come as int64, so nothing that is computed from them fits by its dtype alone. Ids that an
 embedding reads are within its table in any valid call. For other inputs, the bound is the widest at which
-all such values fit. A value that does not fit at ``LEAST_BOUND`` stays int64.
+all such values fit. A value stays int64 if that bound would not be far above any vocabulary; or, for an
+input that the graph uses as a mask, far above 1.
 """
 
 import bisect
@@ -13,12 +14,12 @@ import torch
 from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.constants import Store
-from arm_passes.passes.base.kinds import COPIES, RESHAPES
-from arm_passes.passes.base.nodes import dtype_of, first_input, is_tensor, operator_of, shape_of
+from arm_passes.passes.base.kinds import CASTS, COPIES, MOVES, RESHAPES
+from arm_passes.passes.base.nodes import dtype_of, first_input, is_tensor, operator_of, same_shape, shape_of
 from arm_passes.passes.base.value_ranges import ValueRanges
 from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
 
-LEAST_BOUND = 2**10 - 1
+_LEAST_FOR_IDS, _LEAST_FOR_MASKS = 2**20 - 1, 2**10 - 1
 # Kept in meta["custom"], the one entry that survives the export after quantization.
 _KEY = "arm_passes_input_bounds"
 
@@ -50,6 +51,19 @@ def _rows_indexed_by(node: Node) -> int:
     return 0
 
 
+def _is_used_as_mask(node: Node) -> bool:
+    """Whether ``node`` is summed, inverted or in an outer product, none of which means anything for ids."""
+    for user in node.users:
+        name, tensors = operator_of(user), list(filter(is_tensor, user.all_input_nodes))
+        is_inverted = name == "sub" and user.args[1] is node and not (tensors[1:] and shape_of(tensors[0]))
+        is_outer = name == "mul" and not any(same_shape(shape_of(x), shape_of(user)) for x in tensors)
+        if name in ("sum", "cumsum", "rsub") or is_inverted or is_outer:
+            return True
+        if name in MOVES | CASTS and user.args[0] is node and _is_used_as_mask(user):
+            return True
+    return False
+
+
 class Int32Proofs:
     """``has_inputs`` is false for a branch, whose inputs are not the program's."""
 
@@ -57,12 +71,16 @@ class Int32Proofs:
         self._nodes, self._store, self._relied = nodes, store, set[Node]()
         inputs = [node for node in nodes if has_inputs and store.is_input(node) and _is_wide(node)]
         self._ids = {node: (0, rows - 1) for node in inputs if (rows := _rows_indexed_by(node))}
-        self._inputs = [node for node in inputs if node not in self._ids]
+        others = (node for node in inputs if node not in self._ids)
+        self._least = {
+            node: _LEAST_FOR_MASKS if _is_used_as_mask(node) else _LEAST_FOR_IDS for node in others
+        }
         self._proved = ValueRanges(nodes, store.data, self._ids)
-        self._at_least = self._assuming(LEAST_BOUND, nodes) if self._inputs else self._proved
+        self._at_least = self._assuming(0, nodes) if self._least else self._proved
 
     def _assuming(self, bound: int, nodes: list[Node]) -> ValueRanges:
-        return ValueRanges(nodes, self._store.data, self._ids | dict.fromkeys(self._inputs, (-bound, bound)))
+        assumed = {node: (-max(bound, least), max(bound, least)) for node, least in self._least.items()}
+        return ValueRanges(nodes, self._store.data, self._ids | assumed)
 
     def fit(self, values: list[Any]) -> bool:
         """Whether all ``values`` fit. The caller relies on a yes."""
@@ -82,8 +100,8 @@ class Int32Proofs:
             ranges = self._assuming(bound, cone)
             return not all(_fits(ranges, each) for each in self._relied)
 
-        bound = bisect.bisect_left(range(LARGEST_SIZE + 1), True, LEAST_BOUND, key=is_too_wide) - 1
-        found = {each.name: bound for each in self._inputs if each in sources}
+        bound = bisect.bisect_left(range(LARGEST_SIZE + 1), True, key=is_too_wide) - 1
+        found = {node.name: max(bound, least) for node, least in self._least.items() if node in sources}
         for node in nodes:
             custom = node.meta.get("custom", {})
             node.meta["custom"] = {**custom, _KEY: narrowest([custom.get(_KEY, {}), found])}

@@ -1,6 +1,9 @@
 import torch.nn.functional as F
 from torch import nn
 
+from arm_passes.passes.constants.resize_weights import ResizeAsProductsPass
+from tests import harness
+from tests.passes.checks import declining
 from tests.passes.matrix import IMAGE, SQUARE, case, check_one_delegate, in_every_mode
 
 
@@ -23,3 +26,13 @@ def resize(name, **options):
 )
 def test_one_delegate(executor, case, target, static):
     check_one_delegate(executor, case, target, static)
+
+
+def test_a_range_that_is_too_long_for_a_table_is_left():
+    long = case(
+        "long", lambda x: F.interpolate(x, (4, 4), mode="bicubic"), (1, 2, 4, "t"), ranges={"t": (5, 5000)}
+    )
+    module = harness.prepare(long, harness.FLOAT)[0].module(check_guards=False)
+    with declining("smaller declared maxima"):
+        ResizeAsProductsPass().call(module)
+    assert "upsample_bicubic2d" in str(module.graph)

@@ -30,6 +30,7 @@ LENGTHS = with_mask("lengths_from_mask", lengths)
 PADDING = with_ids("mask_from_ids", lambda i, e: e(i) * i.ne(1)[..., None])
 COMPARED = with_mask("compared", lambda x, m: x * (m != 0)[..., None])
 PAIRS = with_mask("pairs", lambda x, m: (m[:, None] * m[..., None]).bool().float() @ x)
+INVERTED = with_mask("inverted", lambda x, m: x + ((1 - m) * -10_000)[..., None])
 
 
 @in_every_mode(
@@ -54,9 +55,10 @@ def test_one_delegate(executor, case, target, static):
         (PADDING, {}),
         (COMPARED, {"y": 2**31 - 1}),
         (PAIRS, {"y": 46_340}),
+        (INVERTED, {"y": 214_747}),
         (LENGTHS, {"y": (2**31 - 1) // 24}),
     ],
-    ids=["an index needs none", "ids need none", "a comparison", "a product", "a sum of 24"],
+    ids=["an index needs none", "ids need none", "a comparison", "a product", "an added mask", "a sum of 24"],
 )
 def test_the_widest_bound_is_stated(executor, program, bounds):
     exported, module, _ = harness.prepare(program, harness.FLOAT)
@@ -87,3 +89,13 @@ def test_the_report_states_a_bound_that_the_quantizer_assumed():
         trials=2,
     )
     assert any("'y'" in note and "2,147,483,647" in note for note in report.notes), report
+
+
+@pytest.mark.parametrize("function", [lambda i: i * 100_003, lambda i: i * i], ids=["scaled", "squared"])
+def test_a_hash_of_ids_is_exact_for_a_large_vocabulary(executor, function):
+    hashed = with_ids("hashed", lambda i, e: e(function(i) % 37).tanh())
+    exported, module, _ = harness.prepare(hashed, harness.FLOAT)
+    (ids,) = hashed.inputs({"t": 5})
+    harness.assert_matches(
+        executor, harness.lower(exported, harness.FLOAT), exported, module, (ids + 250_000,)
+    )

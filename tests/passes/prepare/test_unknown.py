@@ -1,7 +1,11 @@
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from arm_passes.passes.prepare import unknown
+from tests import harness
+from tests.passes.checks import declining
 from tests.passes.matrix import IMAGE, SEQ, SQUARE, case, check_one_delegate, in_every_mode
 
 
@@ -29,3 +33,25 @@ def between_linears(name, function, width):
 )
 def test_one_delegate(executor, case, target, static):
     check_one_delegate(executor, case, target, static, least_sqnr=10)
+
+
+_ROW = torch.ones(8)
+
+
+@pytest.mark.parametrize(
+    ("reason", "definition"),
+    [
+        ("needs aten.lgamma", lambda x: x.lgamma()),
+        ("needs aten.mul_", lambda x: x.clone().mul_(2)),
+        ("a tensor that cannot be traced", lambda x: x + _ROW),
+        ("torch cannot trace its definition", lambda x: x.view(7, 11)),
+        ("another shape or dtype", lambda x: x[0]),
+    ],
+    ids=["unknown part", "in place", "hidden tensor", "error", "other shape"],
+)
+def test_an_operator_stays_whole_if_its_definition_will_not_do(monkeypatch, reason, definition):
+    i0 = torch.ops.aten.i0.default
+    monkeypatch.setattr(unknown, "decomposition_of", {i0: definition}.get)
+    with declining(reason):
+        program, _, _ = harness.prepare(case("i0", torch.i0), harness.INT8, static=True, least_sqnr=None)
+    assert program.graph.find_nodes(op="call_function", target=i0)
