@@ -2,10 +2,13 @@
 -> ``layer(x, w', b')``, with a weight and a bias that no other operator reads
 
 torchao folds a norm even if the layer's result or weight has another reader, and crashes on a grouped
-transposed convolution or a computed weight. Arm folds a factor into the user's own weight, in place. A norm
-that cannot be folded stays an operator of its own.
+transposed convolution or a computed weight. Arm folds a factor into the user's own weight, in place.
+
+A norm that cannot be folded gets a depthwise convolution of its own. Arm would round its variances to one
+scale, and so lose each channel whose variance is small.
 """
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -14,7 +17,15 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.known_values import KnownValues, add_attribute
 from arm_passes.passes.base.layers import is_foldable, is_layer, scaled_weight
-from arm_passes.passes.base.nodes import aten, dtype_of, operands, operator_of, result_of, shape_of
+from arm_passes.passes.base.nodes import (
+    aten,
+    dtype_of,
+    first_input,
+    operands,
+    operator_of,
+    result_of,
+    shape_of,
+)
 from arm_passes.passes.base.rewrite import Builder, GraphPass
 from arm_passes.upstream.arm import DISALLOW_TFA
 from arm_passes.upstream.torch_private import real_tensors
@@ -54,23 +65,37 @@ class _Folder:
         self.attributes = Counter(each.target for each in module.graph.find_nodes(op="get_attr"))
 
     def visit(self, node: Node) -> None:
-        is_norm = operator_of(node) in _NORMS
+        is_norm, result, known = operator_of(node) in _NORMS, result_of(node), self.known
         layer: Any = next(filter(is_layer, node.args[: 1 if is_norm else 2]), None)
-        if layer is None:
-            return
-        result, affine = result_of(node), None
-        if result and is_foldable(layer, self.known):
+        can_fold, affine = bool(layer) and is_foldable(layer, known), None
+        if result and (can_fold or (is_norm and not node.meta.get(DISALLOW_TFA))):
             with real_tensors():
-                known = self.known
                 affine = _norm_as_affine(node, known) if is_norm else _factor_as_affine(node, layer, known)
         if result and affine:
+            layer, replacement = (layer, layer) if can_fold else self._identity_before(node)
             self._fold(layer, *affine)
-            result.replace_all_uses_with(layer)
+            result.replace_all_uses_with(replacement)
             for each in (*node.users, node):
                 self.module.graph.erase_node(each)
-        elif is_norm:
+        elif is_norm and layer:
             # Arm leaves a norm that reads a layer directly to torchao's fold, and so on the CPU.
             node.replace_input_with(layer, Builder(node, self.fake_mode, aten)(aten.clone.default, layer))
+
+    def _identity_before(self, norm: Node) -> tuple[Node, Node]:
+        """A depthwise convolution that copies the input of ``norm``, and the copy in that input's shape."""
+        x, build = first_input(norm), Builder(norm, self.fake_mode, aten)
+        batch, channels, *rest = shape = shape_of(x)
+        with real_tensors():
+            ones = torch.nn.Parameter(torch.ones(channels, 1, 1, 1, dtype=dtype_of(x)))
+        self.known.add(weight := add_attribute(build, ones, "norm_weight"))
+        self.attributes[weight.target] = 1
+        if rest:
+            image = build.view(x, [batch, channels, math.prod(rest[:-1]), rest[-1]])
+        else:  # An NPU takes one image at a time, so the rows become the pixels of one.
+            image = build.permute(build.view(x, [1, 1, batch, channels]), [0, 3, 1, 2])
+        conv = build(aten.conv2d.default, image, weight, None, [1, 1], [0, 0], [1, 1], channels)
+        copy = build.view(conv if rest else build.permute(conv, [0, 2, 3, 1]), shape)
+        return conv, build.laid_out_like(copy, result_of(norm) or x)
 
     def _fold(self, layer: Node, mean: Any, scale: torch.Tensor, shift: Any) -> None:
         weight, bias = (operands(layer)[name] for name in ("weight", "bias"))
@@ -105,7 +130,7 @@ class FoldIntoLayersPass(GraphPass):
     """Folds each batch norm and constant factor that can be folded. Not for training."""
 
     def is_due(self, module: GraphModule) -> bool:
-        return any(map(is_layer, module.graph.nodes))
+        return any(is_layer(each) or operator_of(each) in _NORMS for each in module.graph.nodes)
 
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
         folder = _Folder(module, fake_mode)

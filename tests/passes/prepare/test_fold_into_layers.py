@@ -1,7 +1,6 @@
 """Folding a batch norm or a factor into a layer changes neither the results nor the user's model."""
 
 import copy
-from dataclasses import replace
 
 import pytest
 import torch
@@ -16,6 +15,7 @@ from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 import arm_passes
 from arm_passes.passes.prepare.fold_into_layers import FoldIntoLayersPass
 from tests import harness
+from tests.assumptions.probe import Probe, check
 from tests.corpus import IMAGE, B, T, _layers, _one
 from tests.passes.checks import check_prepared, each_case
 
@@ -128,24 +128,37 @@ def ours():
     )
 
 
-def assert_folded_rightly(case, quantizer, keeps_norm=False):
+def assert_folded_rightly(case, quantizer):
     module, inputs = case.build().eval(), case.inputs(case.example_sizes())
     original = copy.deepcopy(module)
     prepared = prepare_pt2e(harness.export(case, module).module(), quantizer)
     torch.testing.assert_close(module.state_dict(), original.state_dict(), atol=0, rtol=0)
     for _ in range(2):
         torch.testing.assert_close(prepared(*inputs), original(*inputs), atol=1e-4, rtol=1e-4)
-    assert keeps_norm or not any("batch_norm" in str(node.target) for node in prepared.graph.nodes)
+    assert not any("batch_norm" in str(node.target) for node in prepared.graph.nodes)
 
 
-@each_case(*SAMPLES, *VARIANTS)
+@each_case(*SAMPLES, *VARIANTS, *NOT_FOLDED)
 def test_the_prepared_model_is_the_float_one(case):
     assert_folded_rightly(case, ours())
 
 
-@each_case(*NOT_FOLDED)
-def test_a_norm_that_cannot_be_folded_is_kept(case):
-    assert_folded_rightly(case, ours(), keeps_norm=True)
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        (nn.BatchNorm2d, (5, 6)),
+        pytest.param(nn.BatchNorm1d, (), marks=pytest.mark.slow),
+        pytest.param(nn.BatchNorm1d, (7,), marks=pytest.mark.slow),
+        pytest.param(nn.BatchNorm3d, (2, 3, 4), marks=pytest.mark.slow),
+    ],
+)
+def test_a_lone_norm_keeps_a_channel_whose_variance_is_small(executor, quick_observers, kind, sizes):
+    def make():
+        layer = norm(3, kind)
+        layer.running_var = torch.tensor([0.01, 0.05, 40.0])
+        return layer
+
+    check(executor, Probe(lambda self, x: self.norm(x).view(-1), (8, 3, *sizes), norm=make), "int8")
 
 
 def test_before_quantization(quick_observers):
@@ -166,6 +179,6 @@ def test_stock_still_folds_for_itself():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("static", [False, True], ids=["dynamic", "static"])
-@each_case(*SAMPLES, replace(NOT_FOLDED[0], int8_needs=(1, 5)))
+@each_case(*SAMPLES, NOT_FOLDED[0], NOT_FOLDED[5])
 def test_lowered(executor, quick_observers, case, static):
     harness.check_delegated(executor, case, harness.INT8, static)
