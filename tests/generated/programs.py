@@ -7,7 +7,7 @@ import torch
 
 from tests import harness
 from tests.corpus import Case
-from tests.generated import more_steps
+from tests.generated import program_steps
 from tests.generated.graphs import Graph, grow, input_shape
 from tests.generated.steps import LONG
 
@@ -80,7 +80,10 @@ def draw_program(seed):
     shapes, shift = (shape,) * draw.choice([1, 1, 1, 2]), draw.choice([0.0, 0.3, 1.5, -3.0])
     blank = Program("", None, shapes, ranges, shift)
     samples = [blank.inputs(each) for each in blank.trial_sizes()]
-    weights = more_steps.WEIGHTS | {more_steps.state: 2, more_steps.infinities: 3 if kind == "float" else 0}
+    weights = program_steps.WEIGHTS | {
+        program_steps.state: 2,
+        program_steps.infinities: 3 if kind == "float" else 0,
+    }
     is_long = any(each[0].numel() >= LONG - 1 for each in samples)
     graph = grow(draw, Graph(list(shapes)), samples, 2 if is_long else draw.randint(2, 6), weights)
     is_unbounded = bool(ranges) and draw.random() < 0.1
