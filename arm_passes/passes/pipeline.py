@@ -281,7 +281,8 @@ TABLE: dict[Stage, list[Row]] = {
         Row(elementary.DecomposeElementaryPass, _FIRST),
         Row(rounding.RoundLikeTorchPass, _FIRST),
         Row(accumulators.SumInTwoDigitsPass, _FIRST),
-        # These three reshape a static operator into one that stock lowers rightly.
+        # These four reshape a static operator into one that stock lowers rightly.
+        Row(strided.StridedAsViewPass, _FIRST),
         Row(transposed_conv.TransposedConvAsTwoDimensionalPass, _FIRST),
         Row(ceil_pool.PadCeilModePoolPass, _FIRST),
         Row(slice.ClampStridedSlicePass, _FIRST),

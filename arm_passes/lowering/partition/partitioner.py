@@ -62,7 +62,9 @@ class _Corrected(HookedPartitioner):
         if self.is_for_buckets:
             return None
         if guards := added_guards(shape_env_of(program.graph_module)):
-            return f"a step since the export assumed `{guards[0]}`, which the declared ranges do not imply"
+            why = f"a step since the export assumed `{guards[0]}`, which the declared ranges do not imply"
+            is_joint = len(guards[0].free_symbols) > 1
+            return f"{why}; if two of these sizes are always equal, give them one Dim" if is_joint else why
         if self.delegation_spec.backend_id != "TOSABackend":
             return "this target runs fixed shapes only; lower one shape bucket for each size that you need"
         if not self.tosa_spec.support_extension("shape"):

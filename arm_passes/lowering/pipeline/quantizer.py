@@ -14,6 +14,7 @@ from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare
 from arm_passes.lowering.pipeline.large_biases import keep_biases_whole
 from arm_passes.lowering.pipeline.output_joins import separate_output_joins
 from arm_passes.lowering.pipeline.small_factors import refine_small_factors
+from arm_passes.lowering.pipeline.tied_sizes import keep_sizes_tied
 from arm_passes.lowering.pipeline.training import prepare_training, remove_bookmarks
 from arm_passes.passes.base.nodes import aten, result_of
 from arm_passes.passes.base.reductions import scales_by_size
@@ -133,6 +134,7 @@ class _Corrected(HookedQuantizer):
         with _as_arm_may_see_it(model):
             super().validate(model)
         keep_initial_state(model)
+        keep_sizes_tied(model)
         if is_preparing_to_train():
             prepare_training(model)  # Branches stay in float: autograd cannot pass their observers.
             return

@@ -1,4 +1,4 @@
-"""``cumsum(x, dim)`` along a dynamic axis, or of integers
+"""``cumsum(x, dim)`` with a dynamic size, in 16 bits, or of integers
 -> ``x += shift(x, 1)``, ``x += shift(x, 2)``, ``x += shift(x, 4)`` and so on, up to its declared maximum
 
 Stock makes it a convolution as long as the axis. Declined: an int8 sum that can overflow 32 bits.
@@ -40,8 +40,10 @@ class DecomposeDynamicCumsumPass(Rewrite):
             return LEAVE
         if dtype_of(node) == dtype_of(first_input(node)) == torch.int32:
             return TAKE
-        # Stock takes a convolution with one tap for a depthwise one, whose weights it does not quantize.
-        is_beyond_stock = is_dynamic(length := _length(node)) or (length == 1 and is_between_q_and_dq(node))
+        # Stock's weights are in 8 bits, as its input must be. With one tap, it does not quantize them at all.
+        is_beyond_stock = is_dynamic(shape_of(node)) or (
+            is_between_q_and_dq(node) and (_length(node) == 1 or magnitude(node) > 255)
+        )
         return TAKE if is_beyond_stock and is_computable(node) else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:

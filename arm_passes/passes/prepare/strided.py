@@ -3,13 +3,18 @@
 
 ``as_strided`` addresses memory. Quantization and exir turn each view into a contiguous copy, in which the
 same addresses hold other elements.
+
+``as_strided(x, ...)`` that leaves each element where it is -> a view. torch ends a global average pool of a
+channels-last image with one. Stock makes it a gather, for fixed sizes only.
 """
 
 from torch.fx import Node
 
-from arm_passes.passes.base.nodes import aten, first_input, is_tensor, operands, shape_of
-from arm_passes.passes.base.rewrite import Builder, Respelling
+from arm_passes.passes.base.nodes import aten, first_input, is_tensor, operands, same_shape, shape_of
+from arm_passes.passes.base.quantized import is_computable
+from arm_passes.passes.base.rewrite import LEAVE, TAKE, Answer, Builder, Respelling, Rewrite
 from arm_passes.symbolic.ranges import always_equal, example_value
+from arm_passes.upstream.arm import edge
 from arm_passes.upstream.retrace import shares_storage
 
 
@@ -39,3 +44,18 @@ class StrideOverStoragePass(Respelling):
         flat = build.view(in_order, [stored.numel()])
         flat = flat if always_equal(offset, 0) else build.slice(flat, 0, offset, shape_of(flat)[0])
         return build(node.target, build(aten.clone.default, flat), size, stride)
+
+
+class StridedAsViewPass(Rewrite):
+    targets = (edge.as_strided_copy.default,)
+
+    def decide(self, node: Node) -> Answer:
+        x, size, stride, offset = operands(node).values()
+        if not same_shape(shape_of(x), size) or not always_equal(offset or 0, 0):
+            return LEAVE
+        axes = zip(size, stride, x.meta["val"].stride(), strict=True)
+        is_same = all(always_equal(length, 1) or always_equal(new, old) for length, new, old in axes)
+        return TAKE if is_same and is_computable(node) else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        return build(edge.view_copy.default, first_input(node), shape_of(node))

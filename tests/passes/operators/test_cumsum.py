@@ -3,10 +3,11 @@
 import torch
 
 from arm_passes.passes.operators.cumsum import DecomposeDynamicCumsumPass
+from tests.assumptions.probe import Probe, check
 from tests.case_kinds import ROW, unbounded
-from tests.corpus import SEQ, T, _one
+from tests.corpus import SEQ, B, T, _one
 from tests.harness import INT8, cases
-from tests.passes.checks import check_alone, check_declined
+from tests.passes.checks import check_alone, check_declined, check_whole
 
 RUNNING_SUM = _one("running_sum", lambda x: x.cumsum(1), SEQ, T)
 
@@ -33,3 +34,11 @@ def test_an_axis_of_one_element(lowered, case, target):
 
 def test_an_int8_sum_without_a_maximum_is_declined(quick_observers):
     check_declined("its int32 sum holds", unbounded(lambda x: x.cumsum(1)), INT8)
+
+
+def test_a_fixed_axis_between_dynamic_ones(executor):
+    check_whole(executor, _one("between", lambda x: x.cumsum(1), ("b", 3, "t"), B | T))
+
+
+def test_16_bits(executor, quick_observers):
+    check(executor, Probe(lambda x: x.cumsum(1), (2, 9)), "int16")
