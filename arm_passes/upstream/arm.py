@@ -72,6 +72,9 @@ QUANTIZABLE = {
     ),
     *imported("backends.arm.quantizer.arm_quantizer_utils", "SharedQspecQuantizer.SHARED_QSPEC_OPS_DEFAULT"),
 }
+FLOAT_OPERATORS = imported(
+    "backends.arm.operator_support.tosa_profile_supported_op_lists", "TOSA_PRO_FP_SupportList"
+)
 SPECIAL_DTYPE = TosaSpecialDtype.meta_key()
 QUANTIZE_OPS = imported("backends.arm.constants", "Q_OPS")
 DEQUANTIZE_OPS = imported("backends.arm.constants", "DQ_OPS")

@@ -54,7 +54,10 @@ def check(executor: Executor, name: str, target: str) -> dict[str, Any]:
     outcome = (
         WHOLE if count == 1 and not left else f"right; {count} delegates, {len(left)} operators on the CPU"
     )
-    return {"outcome": outcome, "details": list(dict.fromkeys(f"{x.operator}: {x.reason}" for x in left))}
+    return {
+        "outcome": outcome,
+        "details": list({x.reason: f"{x.operator}: {x.reason}" for x in left}.values()),
+    }
 
 
 def _seconds(name: str, is_stock: bool) -> float:

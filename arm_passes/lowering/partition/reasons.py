@@ -9,7 +9,7 @@ from torch.fx import Node
 from arm_passes.passes.base.kinds import CASTS
 from arm_passes.passes.base.nodes import dtype_of, is_tensor, operator_of, shape_of
 from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
-from arm_passes.upstream.arm import DEQUANTIZE_OPS
+from arm_passes.upstream.arm import DEQUANTIZE_OPS, FLOAT_OPERATORS
 
 
 def _is_int64(node: Node) -> bool:
@@ -36,9 +36,12 @@ def with_remedy(reason: str, node: Node, program: ExportedProgram) -> str:
         if operator_of(node) in CASTS and read[0].name in program.graph_signature.user_inputs:
             return "it casts an int64 input, which TOSA lacks; to avoid it, export with that input in int32"
         return why_int64(node)
-    if reason.startswith("Not included in BaseTOSASupportList"):
+    is_unlisted = reason.startswith("Not included in BaseTOSASupportList")
+    if is_unlisted and node.target not in FLOAT_OPERATORS:
         return "Arm's backend has no lowering for it; use other operators, or move it out of the model"
-    if re.match("Node was not marked as quantized|One or more (in|out)puts were not quantized", reason):
+    if is_unlisted or re.match(
+        "Node was not marked as quantized|One or more (in|out)puts were not quantized", reason
+    ):
         if not any(each.target in DEQUANTIZE_OPS for each in node.graph.nodes):
             return "it is in float, which the target lacks; quantize the model, or add FP to the target"
         return (

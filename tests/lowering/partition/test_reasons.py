@@ -19,6 +19,7 @@ X, IDS = torch.randn(2, 4), torch.tensor([[0, 1, 2, 3]] * 2)
         (lambda x, i: x * (i * i * i * i > 1), harness.FLOAT, "may not fit int32"),
         (lambda x, i: x.lgamma(), harness.FLOAT, "use other operators"),
         (lambda x, i: x + x, harness.INT8, "quantize the model"),
+        (lambda x, i: x.softmax(1), harness.INT8, "quantize the model"),
     ],
 )
 def test_the_remedy(function, target, remedy):
