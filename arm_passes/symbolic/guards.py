@@ -61,11 +61,14 @@ class _Evaluator:
         self.users = 0
         self.stays = False
 
-    def __call__(self, orig_expr: Any, *args: Any, **options: Any) -> Any:
-        # The positional parameters differ between releases of torch, which always names this one.
+    def __call__(self, orig_expr: Any, hint: Any = None, *args: Any, **options: Any) -> Any:
+        # The later positional parameters differ between releases of torch, which always names this one.
         expr, fallback_value = orig_expr, options.get("fallback_value")
         env = self.shape_env
-        if _forbidden.get() and not expr.is_number and not guards_are_suppressed(env):
+        is_suppressed = guards_are_suppressed(env)
+        if is_suppressed and hint is not None:  # torch comes to the example's value too, but slowly.
+            return sympy.sympify(hint)
+        if _forbidden.get() and not is_suppressed and not expr.is_number:
             answer: Any = decide(expr, env)
             if answer is None and not free_unbacked_symbols(expr):
                 answer = static_value(env, expr)
@@ -74,14 +77,14 @@ class _Evaluator:
                     answer = fallback_value
                 if answer is None and _is_choosing_a_kernel():
                     with env.suppress_guards():
-                        return ShapeEnv.evaluate_expr(env, expr, *args, **options)
+                        return ShapeEnv.evaluate_expr(env, expr, hint, *args, **options)
                 if answer is None:
                     raise GuardError(expr)
             if answer is not None:
                 return sympy.sympify(answer)
         if self.stays and fallback_value is not None and _is_choosing_a_shortcut():
             return sympy.sympify(fallback_value if (known := decide(expr, env)) is None else known)
-        return ShapeEnv.evaluate_expr(env, expr, *args, **options)
+        return ShapeEnv.evaluate_expr(env, expr, hint, *args, **options)
 
 
 @contextmanager

@@ -39,6 +39,7 @@ class _Declared:
     guard_count: int
     ranges: dict[Any, Any] = field(default_factory=dict)
     allowed: dict[Any, Sequence[int]] = field(default_factory=dict)
+    boxes: dict[Any, Box] = field(default_factory=dict)
 
 
 def _declared(shape_env: ShapeEnv) -> _Declared:
@@ -143,7 +144,12 @@ def _sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> Sequence[in
 
 
 def _box(expr: sympy.Basic, shape_env: ShapeEnv, least: int = 1) -> Box:
-    return tuple((symbol, _sizes(symbol, shape_env, least)) for symbol in sorted(expr.free_symbols, key=str))
+    declared = _declared(shape_env)
+    if (box := declared.boxes.get((expr, least))) is None:
+        box = tuple((each, _sizes(each, shape_env, least)) for each in sorted(expr.free_symbols, key=str))
+        if all(symbol in declared.ranges for symbol, _ in box):  # Any other range may still change.
+            declared.boxes[expr, least] = box
+    return box
 
 
 def decide(expr: Any, shape_env: ShapeEnv) -> bool | int | None:

@@ -1,11 +1,15 @@
-"""Empties the caches of torch and exir that would otherwise grow with each lowering."""
+"""Empties the caches of torch and exir that would otherwise grow with each lowering, and paces the GC."""
 
+import gc
 import linecache
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from executorch.exir.backend.utils import is_same_node
 from torch.fx import graph_module
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+_YOUNG_OBJECTS = 50_000
 
 
 def _files_in_use(cls: type) -> Iterator[str]:
@@ -29,3 +33,17 @@ def drop_dead_entries(shape_env: ShapeEnv | None) -> None:
     for name in set(sources) - set(_files_in_use(graph_module.GraphModule)):
         sources.pop(name, None)
         linecache.cache.pop(name, None)
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Tracing makes a graph's worth of objects for each pass, which Python would examine many times over."""
+    young, *older = gc.get_threshold()
+    if not 0 < young < _YOUNG_OBJECTS:  # The user's choice, or that of a lowering on another thread.
+        yield
+        return
+    gc.set_threshold(_YOUNG_OBJECTS, *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)

@@ -1,11 +1,13 @@
 """Where exir runs the user's own edge passes, for a method that one of our partitioners will lower."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache, wraps
 from typing import Any
 
 from arm_passes.symbolic.user_passes import Repairs
 from arm_passes.upstream.arm import imported
+from arm_passes.upstream.caches import collecting_rarely
 
 
 @cache
@@ -24,7 +26,9 @@ def repair_before(partitioner_class: type[Any]) -> None:
     @wraps(stock_to_edge)
     def to_edge(partitioner: dict[str, list[Any]], *args: Any, **kwargs: Any) -> Any:
         """The first step of ``to_edge_transform_and_lower``, and the only one that sees all partitioners."""
-        manager = stock_to_edge(partitioner, *args, **kwargs)
+        has_ours = any(is_ours(*each) for each in partitioner.values())
+        with collecting_rarely() if has_ours else nullcontext():
+            manager = stock_to_edge(partitioner, *args, **kwargs)
         manager._arm_passes_methods = [
             name for name in manager.methods if is_ours(*partitioner.get(name, ()))
         ]

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from executorch.exir.pass_base import ExportPass, NodeMetadata, PassResult, ProxyValue
 from torch._subclasses import FakeTensor
-from torch._subclasses.fake_tensor import in_kernel_invocation_manager
+from torch._subclasses.fake_tensor import disable_fake_tensor_cache, in_kernel_invocation_manager
 from torch.fx import Graph, GraphModule, Node, Proxy, map_arg
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import (
@@ -198,7 +198,8 @@ def fake_call(
         return _call(target, args, kwargs)
     if key in memory.results:
         return memory.recall(key, is_replayed)
-    result = _call(target, args, kwargs)
+    with disable_fake_tensor_cache(fake_mode):  # Filling that one too would take as long as the kernel.
+        result = _call(target, args, kwargs)
     is_data_dependent = fake_mode.shape_env and fake_mode.shape_env.pending_fresh_unbacked_symbols
     if not is_data_dependent and _can_remember(result, (args, kwargs)):
         memory.results[key] = [result]
