@@ -16,7 +16,7 @@ from torch import nn
 
 import arm_passes
 from arm_passes.symbolic import materialize_symints
-from benchmarks import accuracy, buckets, corpus, tiny
+from benchmarks import accuracy, buckets, corpus, tiny, workarounds
 from benchmarks.forks import isolated
 from benchmarks.zoo import run as zoo
 from tests import harness
@@ -172,6 +172,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "sharing-resnet": buckets.shared_resnet,
     "sharing-encoder": buckets.shared_encoder,
     "tiny": tiny.report,
+    "workarounds": workarounds.report,
 }
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ ARCHITECTURES = [
         lambda: timm.ConvNeXt(
             num_classes=5, depths=(1, 1, 1, 1), dims=(8, 8, 8, 8), patch_size=2, use_grn=True
         ),
-        16,
+        32,
     ),
     _timm("efficientnet", _efficientnet),
     _timm("convmixer", lambda: timm.ConvMixer(8, 1, 3, 4, num_classes=5), 4),
