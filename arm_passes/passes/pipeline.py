@@ -55,6 +55,7 @@ from arm_passes.passes.numerics import (
     exact_tables,
     half_precision,
     infinite_values,
+    large_scales,
     moved_scales,
     own_weights,
     quantized_activation,
@@ -324,6 +325,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(accumulators.SplitLongSumsPass, FIRST_VIEW_OR_PAD_PASS),
         # By now, stock's decompositions have added all their integer operators, slices, pads and permutes.
         Row(infinite_values.OpenClampsPass, FIRST_VIEW_OR_PAD_PASS),
+        Row(large_scales.LimitScalesPass, FIRST_VIEW_OR_PAD_PASS),
         Row(in_float.LateIntegersInFloatPass, FIRST_VIEW_OR_PAD_PASS),
         Row(slice.RewriteDynamicSlicePass, FIRST_VIEW_OR_PAD_PASS, DYNAMIC),
         Row(pad.RewriteDynamicPadPass, FIRST_VIEW_OR_PAD_PASS, DYNAMIC),
@@ -344,6 +346,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(DROP, "InsertConstShapesPass", DYNAMIC),
         Row(DROP, "ResolveViewCopyInferredDimPass", DYNAMIC),
         Row(DROP, "SymbolicToTosaShapesPass", DYNAMIC),
+        Row(large_scales.LimitScalesPass),  # Again, for the rescales that stock has added since.
         Row(long_pads.SplitLongPadsPass, when=DYNAMIC),  # After every pass that emits a PAD.
         Row(shape_operators.LowerSizesToShapesPass, when=DYNAMIC),
         # After the stock passes that merge equal constants and neighbouring operators.
