@@ -45,6 +45,12 @@ class LowerSizeValuesPass(Rewrite):
             raise Declined(
                 "it rounds a real function of the sizes, which needs a table; declare smaller maxima"
             )
+        is_quantized = operator_of(node) in FILLS and any(user.target == QUANTIZE for user in node.users)
+        if is_quantized and isinstance(size, torch.SymFloat) and tabulate(size) is None:
+            raise Declined(
+                f"the INT profile cannot compute the real number {size}, and takes it from a table; "
+                "declare smaller maxima"
+            )
         return REWRITE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
@@ -82,9 +88,7 @@ class LowerSizeValuesPass(Rewrite):
             return build(
                 tosa.RESCALE.default, size_tensor(build, size, torch.int32), dtype, [1 / scale], 0, zero_point
             )
-        if (table := tabulate(size)) is None:
-            raise Declined(f"the INT profile cannot compute the real number {size}")
-        index, values = table
+        index, values = tabulate(size)  # type: ignore[misc]
         steps = [min(max(round(value / scale) + zero_point, low), high) for value in values]
         return self._looked_up(build, index, steps, dtype)
 

@@ -53,7 +53,7 @@ def test_a_rounded_root_without_a_maximum_is_declined():
 
 def test_a_quantized_root_without_a_maximum_is_declined(quick_observers):
     case = unbounded(lambda x: x * x.shape[1] ** 0.5)
-    check_declined("the INT profile cannot compute the real number", case, INT8, in_dry_run=True)
+    check_declined("the INT profile cannot compute the real number", case, INT8)
 
 
 def test_a_function_that_tensors_lack_is_declined():
