@@ -80,13 +80,16 @@ def count_uses(node: Node) -> int:
 
 
 def is_reshaped_reduction(node: Node) -> bool:
-    """Whether vela reshapes or splits this reduction. The NPU reduces the height or width of one image."""
+    """Whether vela reshapes or splits this reduction.
+
+    The NPU reduces only the width of one image, and the U85 its height too.
+    """
     if kind_of(node) not in ("REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL", "ARGMAX"):
         return False
     if kind_of(node) == "REDUCE_MIN" and not is_u85():  # There it stands between two subtractions.
         return False
     x, axis = first_input(node), axis_of(node)
-    is_native = len(sizes_of(x)) - axis in (2, 3) and len(squeezed(x)) <= 3
+    is_native = len(sizes_of(x)) - axis in ((2, 3) if is_u85() else (2,)) and len(squeezed(x)) <= 3
     return not is_native or sizes_of(x)[axis] > 2**15
 
 

@@ -14,6 +14,7 @@ OTHERS = {
         of(lambda x, up: up(x[..., 2:-2, 2:-2]), lambda: nn.ConvTranspose2d(4, 4, 3, 2)), (1, 4, 12, 12)
     ),
     "sum": Program(of(lambda x: x[..., 1:5].sum(3)), (1, 3, 9, 6)),
+    "maximum_over_height": Program(of(lambda x: x[..., 2:].amax(0, True)), (3, 4, 9), U55),
     "product": Program(of(lambda x: x[:, 2:] @ x.transpose(1, 2)), (1, 9, 4), U55),
 }
 
