@@ -1,6 +1,7 @@
 import functools
 import gc
 from collections import defaultdict
+from importlib import metadata
 
 import pytest
 import torch
@@ -74,3 +75,11 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"{target:6}{len(names):5}  {outcome}")
         if terminalreporter.verbosity >= 0:
             terminalreporter.write_line(f"{'':13}{', '.join(dict.fromkeys(names))}")
+
+
+@pytest.fixture
+def old_vela(monkeypatch):
+    version = metadata.version
+    monkeypatch.setattr(
+        metadata, "version", lambda name: "5.1.0" if name == "ethos-u-vela" else version(name)
+    )

@@ -150,12 +150,17 @@ def test_outputs_are_checked_before_the_model_runs(refused):
 
 
 @pytest.mark.parametrize(
-    ("target", "module", "extra"), [("Ethos-U55-128", "ethosu", "ethos-u"), ("VGF", "model_converter", "vgf")]
+    ("target", "module", "package"),
+    [("Ethos-U55-128", "ethosu", "ethos-u-vela=="), ("VGF", "model_converter", "'executorch[vgf]==")],
 )
-def test_a_missing_extra(program, target, module, extra, refused, monkeypatch):
+def test_a_missing_extra(program, target, module, package, refused, monkeypatch):
     find = util.find_spec
     monkeypatch.setattr(util, "find_spec", lambda name, *rest: None if name == module else find(name, *rest))
-    refused(f"pip install 'executorch[{extra}]==", program, "--target", target)
+    refused(f"pip install {package}", program, "--target", target)
+
+
+def test_an_old_vela(program, refused, old_vela):
+    refused("vela 5.1.0 compiles some ordinary programs wrongly", program, "--target", "ethos-u55-128")
 
 
 def test_a_dynamic_model_on_hardware_needs_buckets(program, capfd):

@@ -13,7 +13,7 @@ from arm_passes.model.accuracy.quantizer import sixteen_bit_quantizer
 from arm_passes.model.errors import UsageError
 from arm_passes.model.files import PathLike, check_file
 from arm_passes.passes.pipeline import When
-from arm_passes.upstream import hardware, tools
+from arm_passes.upstream import hardware, release, tools
 
 _MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
 ETHOS_U = tuple(f"ethos-{family}-{macs}" for family, sizes in _MACS.items() for macs in sizes)
@@ -71,6 +71,8 @@ class Target:
             raise UsageError(
                 f"target {name} needs its compiler: {tools.install_command(_COMPILERS[family][1])}"
             )
+        if family == "EthosU" and not stock:
+            release.check_vela()
         target = cls(name, family, compile_spec, stock)
         for kind, chosen in target.board.items():
             known = hardware.vela_choices(compile_spec, kind)

@@ -1,4 +1,4 @@
-"""Which ExecuTorch release is installed, and whether this package can work with it."""
+"""Which releases of ExecuTorch and vela are installed, and whether this package can work with them."""
 
 from importlib import metadata
 
@@ -6,10 +6,12 @@ from packaging.version import Version
 
 OLDEST = (1, 4)
 NEWEST = (1, 6)
+OLDEST_VELA = "5.2.0"
+INSTALL_VELA = f"pip install ethos-u-vela=={OLDEST_VELA}"
 
 
 class UnsupportedReleaseError(RuntimeError):
-    """The installed ExecuTorch is too old, or lacks something that this package relies on."""
+    """The installed ExecuTorch or vela is too old, or lacks something that this package relies on."""
 
 
 class UntestedReleaseWarning(UserWarning):
@@ -35,3 +37,12 @@ def installed_release() -> tuple[int, int]:
         return parse_release(metadata.version("executorch"))
     except metadata.PackageNotFoundError:
         raise UnsupportedReleaseError(f"arm_passes needs {supported_range()}; none is installed") from None
+
+
+def check_vela() -> None:
+    """Refuses a vela that has faults for which we have no workaround."""
+    if Version(version := metadata.version("ethos-u-vela")) < Version(OLDEST_VELA):
+        raise UnsupportedReleaseError(
+            f"vela {version} compiles some ordinary programs wrongly; "
+            f"a later one works with every supported ExecuTorch: {INSTALL_VELA}"
+        )

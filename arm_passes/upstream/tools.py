@@ -10,6 +10,8 @@ from typing import IO, Any
 from torch import fx
 from torch.export import ExportedProgram
 
+from arm_passes.upstream.release import INSTALL_VELA
+
 _ARM = "executorch.backends.arm"
 
 
@@ -23,7 +25,9 @@ def stock_class(family: str, role: str) -> type:
 
 
 def install_command(extra: str) -> str:
-    """What installs one of ExecuTorch's extras, and leaves its release as it is."""
+    """What installs the tools of one of our extras, and leaves ExecuTorch's release as it is."""
+    if extra == "ethos-u":
+        return INSTALL_VELA
     return f"pip install 'executorch[{extra}]=={metadata.version('executorch').partition('+')[0]}'"
 
 

@@ -1,14 +1,11 @@
 """Each reproducer shows its fault with stock ExecuTorch. Once one does not, its workaround can go."""
 
-from importlib import metadata
-
 import pytest
 
 from patches.vela.faults import FAULTS, Program, main, of
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(metadata.version("ethos-u-vela") != "5.2.0", reason="the reproducers are for vela 5.2.0")
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_still_there(quick_observers, capsys, name):
     assert main([name]) == 1

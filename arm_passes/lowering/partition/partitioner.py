@@ -27,6 +27,7 @@ from arm_passes.upstream import exir
 from arm_passes.upstream.caches import drop_dead_entries
 from arm_passes.upstream.hooks import HookedPartitioner
 from arm_passes.upstream.older_releases import HAS_PRE_DECOMPOSITION_HOOK
+from arm_passes.upstream.release import check_vela
 from arm_passes.upstream.retrace import with_generated_code
 
 
@@ -165,6 +166,10 @@ class TOSAPartitioner(_Corrected):
 
 class EthosUPartitioner(_Corrected, ethosu.EthosUPartitioner):  # type: ignore[misc]
     """Arm's ``EthosUPartitioner`` with the corrected passes. Dynamic operators stay on the CPU."""
+
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
+        check_vela()
+        return super().partition(exported_program)
 
 
 class VgfPartitioner(_Corrected, vgf.VgfPartitioner):  # type: ignore[misc]

@@ -49,3 +49,8 @@ def test_vela_runs_once_for_a_delegate(quick_observers):
 def test_a_wrong_setting_is_still_an_error(quick_observers):
     with pytest.raises(CliOptionError, match="No_Such_Board"):
         streams.build(nn.Sigmoid(), (torch.randn(2, 3),), streams.U55, system_config="No_Such_Board")
+
+
+def test_an_old_vela_is_refused(old_vela, quick_observers):
+    with pytest.raises(RuntimeError, match=r"pip install ethos-u-vela==5\.2\.0"):
+        streams.build(torch.nn.Linear(4, 4), (torch.randn(2, 4),), streams.U55)
