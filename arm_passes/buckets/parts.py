@@ -8,9 +8,9 @@ import torch
 from torch import fx
 
 from arm_passes.buckets.choice import ShapeSpec, read_buckets
-from arm_passes.buckets.per_size import calibrated_as_one, export_at, stand_in
+from arm_passes.buckets.per_size import calibrated_as_one, export_at
 from arm_passes.model.errors import UsageError
-from arm_passes.model.exported import Model, Source, export_model
+from arm_passes.model.exported import Model, Source, export_model, stand_in
 from arm_passes.model.quantize import calibrate, convert
 from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes

@@ -1,13 +1,11 @@
 """Buckets for a module that torch cannot export with a dynamic size, such as an LSTM: an export for each."""
 
 import copy
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import fx
 
 from arm_passes.model.exported import Model, Source, export_model
@@ -15,14 +13,6 @@ from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes
 from arm_passes.passes.base.known_values import state_of
 from arm_passes.upstream.torch_private import pytree
-
-
-def stand_in(source: Source) -> Model:
-    """A ``Model`` with the module's inputs and declared ranges but an empty graph; calls run the module."""
-    assert isinstance(source.model, torch.nn.Module)
-    empty = torch.nn.Module()
-    empty.forward = functools.wraps(source.model.forward)(lambda *args, **kwargs: torch.zeros(()))
-    return Model(export_model(dataclasses.replace(source, model=empty)).program, source.model)
 
 
 def export_at(source: Source, whole: Model, shapes: Shapes) -> Model:

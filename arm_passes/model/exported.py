@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.export import ExportedProgram, ShapesCollection
 
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.graphs import Result, State, changed
+from arm_passes.model.size_one import keep_size_one, with_ones_named
 from arm_passes.model.sizes import SizeSpace, example_inputs
 from arm_passes.upstream.torch_private import UserError, pytree
 
@@ -126,7 +127,18 @@ def export_model(source: Source) -> Model:
         program = torch.export.export(
             source.model, cloned(source.args), cloned(source.kwargs), dynamic_shapes=shapes
         )
+    if named := with_ones_named(shapes):
+        with contextlib.suppress(UserError):  # An example of size 1 has fixed that size.
+            keep_size_one(program, stand_in(replace(source, dynamic_shapes=named)).space)
     return Model(program, source.model)
+
+
+def stand_in(source: Source) -> Model:
+    """A ``Model`` with the module's inputs and declared ranges but an empty graph; calls run the module."""
+    assert isinstance(source.model, torch.nn.Module)
+    empty = torch.nn.Module()
+    empty.forward = functools.wraps(source.model.forward)(lambda *args, **kwargs: torch.zeros(()))
+    return Model(export_model(replace(source, model=empty)).program, source.model)
 
 
 def export_like(model: Model, module: torch.nn.Module) -> ExportedProgram:
@@ -146,4 +158,4 @@ def export_like(model: Model, module: torch.nn.Module) -> ExportedProgram:
         return export(named=True)
     except UserError:
         # Ranges from Dim.AUTO come with guards, which named dimensions refuse.
-        return export(named=False)
+        return keep_size_one(export(named=False), model.space)

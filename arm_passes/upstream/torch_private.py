@@ -16,7 +16,8 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils import _python_dispatch, _pytree
 from torch.utils._sympy.functions import FloorDiv as FloorDiv
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+from torch.utils._sympy.value_ranges import ValueRanges as ValueRanges
+from torch.utils._sympy.value_ranges import bound_sympy
 
 pytree = _pytree
 TorchDispatchMode = _python_dispatch.TorchDispatchMode

@@ -14,9 +14,8 @@ from typing import Any
 import sympy
 import torch
 
-from arm_passes.buckets.per_size import stand_in
 from arm_passes.lowering.provenance import source_line
-from arm_passes.model.exported import Model, Source
+from arm_passes.model.exported import Model, Source, stand_in
 from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes, format_shapes
 from arm_passes.model.sizes import Sizes, SizeSpace, bind, expression

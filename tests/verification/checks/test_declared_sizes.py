@@ -75,3 +75,13 @@ def test_a_shapes_collection_is_not_lost():
     shapes = torch.export.ShapesCollection()
     shapes[X[0]] = {1: Dim("t", min=4, max=48)}
     assert export_model(Source(One(torch.tanh), X, {}, shapes)).space.describe("x") == "x [2, 4..48]"
+
+
+@pytest.mark.parametrize("target", ["TOSA-1.1+FP+shape", "TOSA-1.1+INT+shape"])
+@pytest.mark.parametrize("hint", [Dim.DYNAMIC, Dim.AUTO], ids=["dynamic", "auto"])
+def test_a_minimum_of_1_is_kept_and_run(quick_observers, hint, target):
+    # torch traces this slice as if its length were always 2.
+    last_two, shapes = One(lambda x: (x * 2)[:, -2:].tanh()), ({1: hint(min=1, max=8)},)
+    report = arm_passes.verify(last_two, (torch.randn(1, 5),), dynamic_shapes=shapes, target=target, trials=2)
+    assert report.ok, report
+    assert "x [1, 1..8]" in str(report) and "x:1x1 " in str(report)
