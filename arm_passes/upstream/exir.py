@@ -10,10 +10,10 @@ from executorch.exir.backend.partitioner import PartitionResult
 from torch._inductor.pattern_matcher import stable_topological_sort as stable_topological_sort
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from arm_passes.symbolic.ranges import example_value, shape_env_of
-from arm_passes.upstream.arm import RELEASE, imported
+from arm_passes.upstream.arm import RELEASE, TAG, imported
 
 _CHANNELS_LAST = ((0, 2, 3, 1), (0, 1, 3, 4, 2), (0, 2, 3, 4, 1))
 _BACKEND_API = "exir.backend.backend_api"
@@ -86,13 +86,23 @@ def drop_unused_constants(program: ExportedProgram) -> None:
     program.graph_module.recompile()
 
 
-def keep_initial_state(program: ExportedProgram) -> None:
-    """Has ``to_executorch()`` store the initial value of each buffer that ``program`` updates."""
+def _state_of(program: ExportedProgram) -> list[Node]:
     signature = program.graph_signature
     buffers, updated = signature.inputs_to_buffers, set(signature.buffers_to_mutate.values())
-    for node in program.graph.find_nodes(op="placeholder"):
-        if buffers.get(node.name) in updated:
-            node.meta["et_init_buffer"] = True
+    return [node for node in program.graph.find_nodes(op="placeholder") if buffers.get(node.name) in updated]
+
+
+def keep_initial_state(program: ExportedProgram) -> None:
+    """Has ``to_executorch()`` store the initial value of each buffer that ``program`` updates."""
+    for node in _state_of(program):
+        node.meta["et_init_buffer"] = True
+
+
+def tag_constants(program: ExportedProgram) -> None:
+    """Gives each constant to a delegate that reads it. executorch 1.4 would give it updated buffers too."""
+    imported("exir.backend.utils", "tag_constant_data")(program)
+    for node in _state_of(program):
+        node.meta.pop(TAG, None)
 
 
 def to_edge_for(partitioner: Any, program: ExportedProgram, config: Any) -> ExportedProgram:

@@ -6,7 +6,7 @@ from torch import nn
 
 from arm_passes.upstream.arm import RELEASE
 from tests import harness
-from tests.corpus import HW, IMAGE, SEQ, T, _layers, _one
+from tests.corpus import HW, IMAGE, SEQ, T, _one
 
 
 def _relu_into_cat(name, layer, shape, ranges):
@@ -21,7 +21,6 @@ FIRST_LOWERED = [
     ((1, 5), harness.FLOAT, _POOL),
     ((1, 5), harness.INT8, _POOL),
     ((1, 5), harness.FLOAT, _one("prod", lambda x: x.tanh().prod(-1), SEQ, T)),
-    ((1, 5), harness.INT8, _layers("batch_norm", lambda: [nn.BatchNorm1d(3)], (2, 3, "t"), T)),
     ((1, 5), harness.INT8, _relu_into_cat("conv_relu", nn.Conv2d(3, 3, 1), IMAGE, HW)),
     ((1, 5), harness.INT8, _relu_into_cat("linear_relu", nn.Linear(8, 8), SEQ, T)),
     ((1, 6), harness.FLOAT, _one("finite", lambda x: x.masked_fill(x.isnan() | x.isinf(), 0.0), SEQ, T)),

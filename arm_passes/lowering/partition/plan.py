@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
-from executorch.exir.backend.utils import WhyNoPartitionReporter, tag_constant_data
+from executorch.exir.backend.utils import WhyNoPartitionReporter
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.passes.operator_support import OperatorSupportBase
@@ -174,7 +174,7 @@ class Plan:
                 reroot_sizes(module.graph)
                 close_partitions(module.graph, set(tags), self.spec, fake_mode)
             module.recompile()
-        tag_constant_data(program)
+        exir.tag_constants(program)
 
     def _try(self, alone: Collection[Collection[str]] = ()) -> list[Failure]:
         """Lowers the partitions, or else each of the groups of operators that are named ``alone``."""

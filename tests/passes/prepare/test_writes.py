@@ -4,7 +4,6 @@ import torch
 from torch import nn
 
 from arm_passes.passes.prepare.writes import RemoveWritesPass
-from arm_passes.upstream.arm import RELEASE
 from tests import harness
 from tests.case_kinds import FRAMES, SIGNAL
 from tests.corpus import SEQ, Case, T, _one
@@ -60,11 +59,7 @@ def test_lowered(lowered, case, target):
     targets=[FLOAT],
 )
 def test_in_float(executor, case, target):
-    # executorch 1.4 cannot serialize a delegate that writes a buffer, so it stays on the CPU there.
-    if RELEASE >= (1, 5):
-        harness.check_delegated(executor, case, target)
-    else:
-        harness.check(executor, case, target, delegated=None)
+    harness.check_delegated(executor, case, target)
 
 
 def test_calibration_leaves_the_users_buffers_alone(quick_observers):
