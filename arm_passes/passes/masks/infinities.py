@@ -1,14 +1,17 @@
 """Which tensors may hold an infinity or a type's limit. Whatever gives or reads one stays in float."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.kinds import CONVOLUTIONS, MOVES
-from arm_passes.passes.base.nodes import is_float, operands, operator_of
+from arm_passes.passes.base.known_values import is_write, state_of
+from arm_passes.passes.base.nodes import first_input, is_float, operands, operator_of
 from arm_passes.symbolic.raw import all_nodes
+from arm_passes.upstream.torch_private import real_tensors
 
 # These rearrange the elements of their first operand.
 MOVING = MOVES | {"detach_", "dropout", "index", "index_select", "movedim", "repeat_interleave", "tile"}
@@ -65,16 +68,30 @@ def _passes_on(node: Node, is_reduced: bool) -> bool:
     return is_float(node) or isinstance(node.meta.get("val"), list | tuple)
 
 
-def holders_of_infinity(graph_module: GraphModule) -> set[Node]:
-    """The nodes whose result may hold an infinity or another mask value."""
+def _reached(graph_module: GraphModule, is_source: Callable[[Node], bool]) -> set[Node]:
     is_reduced: dict[Node, bool] = {}
     for node in all_nodes(graph_module):
         inputs = [is_reduced[each] for each in node.all_input_nodes if each in is_reduced]
-        if _is_source(node) and _passes_on(node, False):
+        if is_source(node) and _passes_on(node, False):
             is_reduced[node] = False
         elif inputs and _passes_on(node, all(inputs)):
             is_reduced[node] = all(inputs) or operator_of(node) in _REDUCING
     return set(is_reduced)
+
+
+def holders_from_state(graph_module: GraphModule) -> set[Node]:
+    """The nodes whose result may hold a mask value that an earlier call left in a buffer."""
+    if not state_of(graph_module):
+        return set()
+    with real_tensors():
+        writes = filter(is_write, _reached(graph_module, _is_source))
+    buffers = {first_input(each).target for each in writes if first_input(each).op == "get_attr"}
+    return _reached(graph_module, lambda node: node.op == "get_attr" and node.target in buffers)
+
+
+def holders_of_infinity(graph_module: GraphModule) -> set[Node]:
+    """The nodes whose result may hold an infinity or another mask value."""
+    return _reached(graph_module, _is_source) | holders_from_state(graph_module)
 
 
 def carriers_of_infinity(graph_module: GraphModule) -> set[Node]:

@@ -27,7 +27,7 @@ from arm_passes.passes.base.nodes import (
 )
 from arm_passes.passes.base.reductions import reduced_axes
 from arm_passes.passes.base.rewrite import Builder, GraphPass
-from arm_passes.passes.masks.infinities import LAYERS, MOVING, is_mask_value, mask_values
+from arm_passes.passes.masks.infinities import LAYERS, MOVING, holders_from_state, is_mask_value, mask_values
 from arm_passes.passes.masks.masked_elementwise import FILLED, POINTWISE, ElementwiseRules
 from arm_passes.passes.masks.masked_values import Mask, MaskBuilder, Masked, attend
 from arm_passes.upstream.arm import DISALLOW_TFA
@@ -213,6 +213,7 @@ class SeparateMaskFillsPass(GraphPass):
 
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
         follower, nodes = _Follower(module, fake_mode), list(module.graph.nodes)
-        for node in nodes:
+        unknown = holders_from_state(module)  # The rules take each unmasked operand to be small.
+        for node in (each for each in nodes if each not in unknown):
             follower.visit(node)
         return len(nodes) != len(module.graph.nodes)

@@ -7,6 +7,7 @@ from torch import nn
 
 from arm_passes.passes.masks.mask_fills import SeparateMaskFillsPass
 from tests import harness
+from tests.assumptions.probe import Probe
 from tests.corpus import SEQ, T, _one
 from tests.passes.checks import check_prepared
 
@@ -167,3 +168,17 @@ def test_an_infinity_reaches_the_result(executor, quick_observers, case, static)
 @pytest.mark.parametrize("case", SAMPLES + LOW_SCORES[:1] + INFINITE[:5], ids=lambda case: case.name)
 def test_in_float(executor, case):
     harness.check(executor, case, harness.FLOAT, delegated=None)
+
+
+def test_a_fill_that_an_earlier_call_left_in_a_buffer(quick_observers):
+    def function(self, x):
+        masked = x.masked_fill(x > -9, torch.finfo(x.dtype).min)
+        result = (masked + self.level).amax(0)
+        self.level.copy_(masked.amin(0, True) * -0.5)
+        return result
+
+    probe = Probe(function, (8,), level=torch.zeros(1))
+    # This asserts that the prepared model computes what the float one does, call after call.
+    harness.quantize(
+        torch.export.export(probe, probe.inputs), harness.INT8, [probe.inputs] * 2, least_sqnr=None
+    )
