@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
+import sympy
 import torch
 from executorch.backends.arm import quantizer as stock_quantizer
 from executorch.backends.arm.tosa import partitioner as stock_partitioner
@@ -17,6 +18,7 @@ from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import arm_passes
+from arm_passes.model.sizes import bind, expression, user_placeholders
 from arm_passes.running.eager import Interpreter
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
 from arm_passes.upstream.arm import RELEASE, aten_op
@@ -63,8 +65,19 @@ def accepts(program, inputs):
         if check:
             check(*inputs)
     except AssertionError as error:
-        return str(error).endswith(("!= 1", ">= 2"))
+        return str(error).endswith(("!= 1", ">= 2")) and _breaks_no_other_guard(program, inputs)
     return True
+
+
+def _breaks_no_other_guard(program, inputs):
+    """torch's check stops at the first guard that fails."""
+    env, pairs = shape_env_of(program.graph_module), zip(user_placeholders(program), inputs, strict=True)
+    sizes = bind(
+        [(expression(a), b) for n, x in pairs for a, b in zip(n.meta["val"].shape, x.shape, strict=True)]
+    )
+    values = {symbol: sympy.Integer(size) for symbol, size in sizes.items()}
+    broken = [x for guard in env.guards if (x := env.replace(guard.expr)).xreplace(values) == sympy.false]
+    return all(isinstance(x, sympy.Ne | sympy.Ge) and x.lhs.xreplace(values) == 1 for x in broken)
 
 
 def quantize(program, target, samples, classes=arm_passes, original=None, least_sqnr=LEAST_SQNR):

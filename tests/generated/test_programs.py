@@ -47,8 +47,10 @@ def test_generated_program(executor, quick_observers, tally, seed):
     def prepare():
         exported, module, sizes = harness.prepare(case, harness.FLOAT, static=not case.ranges, narrowed=True)
         if any(low == 1 for low, _ in case.ranges.values()):
-            declared = Source(module, case.inputs(case.example_sizes()), {}, case.dynamic_shapes())
-            keep_size_one(exported, stand_in(declared).space)
+            source = Source(module, case.inputs(case.example_sizes()), {}, case.dynamic_shapes())
+            keep_size_one(exported, declared := stand_in(source).space)
+            if all(low > 1 for low, _ in declared.ranges.values()):  # As with Dim.AUTO.
+                sizes = [each for each in sizes if 1 not in each.values()]
         return exported, module, sizes
 
     try:
