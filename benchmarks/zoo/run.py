@@ -60,11 +60,17 @@ def check(executor: Executor, name: str, target: str) -> dict[str, Any]:
     }
 
 
-def _seconds(name: str, is_stock: bool) -> float:
+def _seconds(name: str, is_stock: bool) -> float | None:
+    """None if stock cannot lower the architecture."""
     warnings.simplefilter("ignore")
     program, _, _ = harness.prepare(ZOO[name], harness.FLOAT, static=is_stock, narrowed=True)
     start = time.process_time()
-    harness.lower(program, harness.FLOAT, harness.STOCK if is_stock else arm_passes)
+    try:
+        harness.lower(program, harness.FLOAT, harness.STOCK if is_stock else arm_passes)
+    except Exception:
+        if is_stock:
+            return None
+        raise
     return time.process_time() - start
 
 
@@ -72,7 +78,10 @@ def report_times(names: tuple[str, ...] = ("bert", "llama", "vit", "wav2vec2", "
     """Our dynamic lowering of these architectures, against stock's at the example size."""
     times = []
     for name in names:
-        times.append([isolated(_seconds, name, is_stock) for is_stock in (False, True)])
+        if (stock := isolated(_seconds, name, True)) is None:
+            print(f"{name}: stock crashes, even at a fixed size", flush=True)
+            continue
+        times.append([isolated(_seconds, name, False), stock])
         print(
             f"dynamic {name}: time {times[-1][0] / times[-1][1]:.2f} of stock's {times[-1][1]:.1f} s",
             flush=True,
