@@ -40,9 +40,9 @@ SHAPES = {
     "wav2vec2": ["1x720", "1x1001"],
     "whisper": ["1x80x4", "1x80x26"],
 }
-# What 16 bits must reach: an SQNR in dB, or for a classifier the share of top classes that are as in float.
-LEAST_SQNR = {"minilm": 29, "whisper": 29}
-LEAST_SHARE = {"distilgpt2": 0.95, "sst2": 39 / 40, "resnet50": 0.95}
+# What 16 bits must reach: an SQNR in dB, and for a classifier the share of top classes that are as in float.
+LEAST_SQNR = {"minilm": 29, "whisper": 29, "resnet50": 40}
+LEAST_SHARE = {"distilgpt2": 0.95, "sst2": 39 / 40, "resnet50": 0.9}
 
 
 def path_of(name: str) -> Path:
@@ -79,7 +79,7 @@ def measure(name: str, label: str, run: Callable[..., torch.Tensor]) -> bool:
         )
         share = int(same.sum()) / len(same)
         row += f"; top class as in float for {int(same.sum())} of {len(same)} ({share:.1%})"
-        passed = share >= LEAST_SHARE[name]
+        passed &= share >= LEAST_SHARE[name]
     print(row, flush=True)
     return passed
 
