@@ -28,6 +28,7 @@ from arm_passes.passes.ethos_u import (
     long_sums,
     refusals,
     unread_inputs,
+    wide_copies,
     wide_padding,
 )
 from arm_passes.passes.ethos_u.copies import (
@@ -378,6 +379,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(chained_reductions.SeparateReductionsPass, when=When.ETHOS_U),
         Row(lost_outputs.KeepOutputsPass, when=When.ETHOS_U),
         Row(returned_inputs.CopyReturnedInputsPass, when=When.ETHOS_U),
+        Row(wide_copies.DeclineWideCopiesPass, when=When.ETHOS_U),  # Those copies count too.
     ],
     # The runtime has no kernels for these, and only now is it known which ones no delegate takes.
     Stage.CPU: [Row(cpu_pad.DecomposeCpuPadPass), Row(size_powers.SizePowersAsTensorsPass)],

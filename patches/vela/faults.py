@@ -88,6 +88,7 @@ FAULTS = {
     "long_gathers": Program(of(lambda x: x[:5].index_select(0, (x[:, 0] > 0).int())), (70_000, 2)),
     "long_sums": Program(of(lambda x: (x + 1).sum(1)), (1, 70_000)),
     "leading_scalars": Program(of(lambda x: x[:1, :, :1, :1].abs() * x), (6, 1, 10, 8, 1), U55),
+    "wide_copies": Program(of(lambda x: torch.cat([(y := x.int()), y], 1)), (1, 40_000), U55),
     "refusals": Program(lambda: nn.Conv2d(4, 4, 2, 4, groups=4), (1, 4, 10, 10), U55),
 }
 

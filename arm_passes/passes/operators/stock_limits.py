@@ -1,7 +1,8 @@
-"""Declines the uses of ``copy``, ``topk`` and ``index_put`` that stock's passes would get wrong."""
+"""Declines the uses of ``copy``, ``topk``, ``unfold`` and ``index_put`` that stock's passes cannot lower."""
 
 from torch.fx import Node
 
+from arm_passes.passes.base.constants import LONGEST_TABLE
 from arm_passes.passes.base.kinds import FILLS, MOVES
 from arm_passes.passes.base.nodes import (
     dtype_of,
@@ -15,6 +16,7 @@ from arm_passes.passes.base.nodes import (
 )
 from arm_passes.passes.base.rewrite import LEAVE, Answer, Declined, Rewrite
 from arm_passes.symbolic.canonical import touches_dynamic
+from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge
 from arm_passes.upstream.older_releases import WHY_NO_CONVERTING_COPY
 
@@ -29,6 +31,17 @@ def _copy(node: Node) -> str | None:
 
 def _topk(node: Node) -> str | None:
     return "Arm's lowering needs a fixed number of rows and columns" if touches_dynamic(node) else None
+
+
+def _unfold(node: Node) -> str | None:
+    """Stock gathers the windows by an ``arange``."""
+    x, axis, *_ = operands(node).values()
+    is_long = touches_dynamic(node) and bounds(shape_of(node)[axis % len(shape_of(x))])[1] > LONGEST_TABLE
+    return (
+        f"its indices are a table, which needs a declared maximum of at most {LONGEST_TABLE}"
+        if is_long
+        else None
+    )
 
 
 def _index_put(node: Node) -> str | None:
@@ -46,7 +59,12 @@ def _index_put(node: Node) -> str | None:
     return None
 
 
-_REASONS = {edge.index_put.default: _index_put, edge.copy.default: _copy, edge.topk.default: _topk}
+_REASONS = {
+    edge.index_put.default: _index_put,
+    edge.copy.default: _copy,
+    edge.topk.default: _topk,
+    edge.unfold_copy.default: _unfold,
+}
 
 
 class DeclineForStockPass(Rewrite):

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from arm_passes.upstream.arm import RELEASE
 from tests import harness
 from tests.assumptions.probe import SQUARE, Probe, check, each_probe, integers
-from tests.case_kinds import Tokens
+from tests.case_kinds import Tokens, unbounded
 from tests.corpus import HW, IMAGE, SEQ, T, Two, _one
 from tests.harness import CAST, FLOAT, INT8, cases
 from tests.passes.checks import assert_declined, check_declined, rounded
@@ -71,3 +71,7 @@ def test_the_rest_is_delegated(executor, quick_observers, case, target):
 )
 def test_a_write_that_stock_gets_wrong(executor, quick_observers, probe, kind, on_cpu):
     check(executor, probe, kind, on_cpu)
+
+
+def test_windows_along_an_axis_without_a_maximum():
+    check_declined("its indices are a table", unbounded(lambda x: x.unfold(1, 2, 1)))
