@@ -1,4 +1,4 @@
-"""``cumsum(x, dim)`` with a dynamic size, in 16 bits, or of integers
+"""``cumsum(x, dim)`` with a dynamic size or a long axis, in 16 bits, or of integers
 -> ``x += shift(x, 1)``, ``x += shift(x, 2)``, ``x += shift(x, 4)`` and so on, up to its declared maximum
 
 Stock makes it a convolution as long as the axis. Declined: an int8 sum that can overflow 32 bits.
@@ -14,6 +14,8 @@ from arm_passes.passes.base.slices import padded
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, bounds, smaller
 from arm_passes.upstream.arm import current_spec, edge
+
+_LONGEST_KERNEL = 1024  # The time and memory of stock's convolution grow with the square of this.
 
 
 def _length(node: Node) -> Size:
@@ -41,8 +43,10 @@ class DecomposeDynamicCumsumPass(Rewrite):
         if dtype_of(node) == dtype_of(first_input(node)) == torch.int32:
             return TAKE
         # Stock's weights are in 8 bits, as its input must be. With one tap, it does not quantize them at all.
-        is_beyond_stock = is_dynamic(shape_of(node)) or (
-            is_between_q_and_dq(node) and (_length(node) == 1 or magnitude(node) > 255)
+        is_beyond_stock = (
+            is_dynamic(shape_of(node))
+            or _length(node) > _LONGEST_KERNEL
+            or (is_between_q_and_dq(node) and (_length(node) == 1 or magnitude(node) > 255))
         )
         return TAKE if is_beyond_stock and is_computable(node) else LEAVE
 

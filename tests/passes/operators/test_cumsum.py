@@ -1,5 +1,6 @@
 """Running sums along a dynamic axis, and of integers."""
 
+import pytest
 import torch
 
 from arm_passes.passes.operators.cumsum import DecomposeDynamicCumsumPass
@@ -42,3 +43,9 @@ def test_a_fixed_axis_between_dynamic_ones(executor):
 
 def test_16_bits(executor, quick_observers):
     check(executor, Probe(lambda x: x.cumsum(1), (2, 9)), "int16")
+
+
+@pytest.mark.parametrize("kind", ["float", "int8"])
+def test_a_long_fixed_axis_is_no_convolution(executor, quick_observers, kind):
+    counts = check(executor, Probe(lambda x: x.cumsum(0), torch.linspace(0, 1, 2048)), kind).operator_counts()
+    assert (counts["ADD"], counts["CONV2D"]) == (11, 0)
