@@ -5,6 +5,7 @@ a private copy of one pass object, and into one graph at a time.
 """
 
 import copy
+import math
 import operator
 from collections import Counter
 from collections.abc import Iterator
@@ -31,12 +32,15 @@ from torch.utils._pytree import tree_leaves
 
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.ranges import example_value
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import aten_op, edge
 
 _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 _SIZE_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
+_BATCH_NORM = edge._native_batch_norm_legit_no_training.default
+_KEEP_THEIR_SHAPE = (_BATCH_NORM, edge.clamp.default, edge.hardtanh.default, edge.relu.default)
 _INHERITED = ("stack_trace", *_COPY_META_FIELDS)
 
 
@@ -108,10 +112,10 @@ class _Memory:
         if isinstance(values[0], SYMBOLIC):
             return values[0]
         if not is_replayed:
-            return fresh_like(values[0])
+            return map_aggregate(values[0], fresh_like)
         self.taken[key] += 1
         while len(values) <= self.taken[key]:
-            values.append(fresh_like(values[0]))
+            values.append(map_aggregate(values[0], fresh_like))
         return values[self.taken[key]]
 
     @contextmanager
@@ -164,6 +168,8 @@ def _can_remember(result: Any, operands: Any) -> bool:
     """Whether running the kernel again would give the same size, or just ``fresh_like(result)``."""
     if isinstance(result, SYMBOLIC):
         return not free_unbacked_symbols(result)
+    if type(result) is tuple:  # As of a norm or a max pool.
+        return all(type(each) is FakeTensor and _can_remember(each, operands) for each in result)
     if type(result) is not FakeTensor or result.constant is not None or result.layout is not torch.strided:
         return False
     if result.is_complex() or not statically_known_true(result.storage_offset() == 0):
@@ -171,10 +177,26 @@ def _can_remember(result: Any, operands: Any) -> bool:
     return not any(shares_storage(result, each) for each in tree_leaves(operands))
 
 
+def _is_plain_and_dynamic(x: Any, others: tuple[Any, ...]) -> bool:
+    """Whether ``x`` is contiguous float32 of a dynamic size, and no other operand has another type."""
+    if type(x) is not FakeTensor or x.dtype != torch.float32 or x.requires_grad or not is_dynamic(x.shape):
+        return False
+    if free_unbacked_symbols(x) or any(getattr(each, "dtype", x.dtype) != x.dtype for each in others):
+        return False
+    sizes = list(map(example_value, x.shape))
+    return list(map(example_value, x.stride())) == [
+        math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))
+    ]
+
+
 def _call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if target is edge.view_copy.default and _is_explicit_and_symbolic(args[1]):
         # torch would work out the view's strides, for which it branches on divisibility. A copy needs none.
         return args[0].new_empty(args[1])
+    if target in _KEEP_THEIR_SHAPE and _is_plain_and_dynamic(args[0], args[1:]):
+        # torch finds this by tracing a decomposition of many steps, which is slow with symbolic sizes.
+        result = fresh_like(args[0])
+        return (result, result.new_empty(0), result.new_empty(0)) if target is _BATCH_NORM else result
     return target(*args, **kwargs)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
 from arm_passes.lowering.pipeline.driver import observing
 from arm_passes.lowering.pipeline.observer import Observer
@@ -43,6 +44,7 @@ def tosa_with_both_retraces(lower, monkeypatch):
         fast = lower()
     assert shared.found == []
     monkeypatch.setattr(retrace, "_can_remember", lambda *_: False)
+    monkeypatch.setattr(retrace, "_KEEP_THEIR_SHAPE", ())
     return fast, lower()
 
 
@@ -61,6 +63,18 @@ def tosa_with_both_retraces(lower, monkeypatch):
 def test_the_same_tosa(case, monkeypatch):
     fast, plain = tosa_with_both_retraces(
         lambda: harness.lower(harness.prepare(case, harness.INT8)[0], harness.INT8).tosa, monkeypatch
+    )
+    assert fast == plain != []
+
+
+@pytest.mark.parametrize("target", [harness.FLOAT, pytest.param(harness.INT8, marks=pytest.mark.slow)])
+def test_the_same_tosa_for_norms_and_clamps(target, quick_observers, monkeypatch):
+    def layers():
+        return [nn.BatchNorm2d(3), nn.ReLU6(), nn.Conv2d(3, 4, 3, 2), nn.BatchNorm2d(4), nn.ReLU()]
+
+    case = corpus._layers("norms", layers, corpus.IMAGE, corpus.HW)
+    fast, plain = tosa_with_both_retraces(
+        lambda: harness.lower(harness.prepare(case, target)[0], target).tosa, monkeypatch
     )
     assert fast == plain != []
 
