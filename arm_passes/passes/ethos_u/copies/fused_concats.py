@@ -17,6 +17,8 @@ from arm_passes.passes.ethos_u.copies.copying import (
     writes_in_place,
 )
 from arm_passes.passes.ethos_u.vela_graph import (
+    CONVOLUTIONS,
+    POOLS,
     divides_apart,
     is_u85,
     kind_of,
@@ -25,13 +27,32 @@ from arm_passes.passes.ethos_u.vela_graph import (
     sizes_of,
     source_of,
     squeezed,
+    window_of,
 )
+
+
+def _writes_too_deep(operand: Node, join: Node) -> bool:
+    """The U85 computes a large stride in blocks of channels.
+
+    Unless the part starts at channel 0, vela makes the last block as deep as the others.
+    """
+    writer: Node | None = source_of(operand)
+    if not is_u85() or not 16 < sizes_of(operand)[-1] < sizes_of(join)[-1]:
+        return False
+    while writer is not None and kind_of(writer) in (*ACTIVATIONS, "RESCALE"):
+        writer = producer_for(writer)
+    if writer is None or kind_of(writer) not in CONVOLUTIONS + POOLS:
+        return False
+    is_first = kind_of(join) == "CONCAT" and first_input(join) is operand
+    return not is_first and max(window_of(writer).stride) > 3
 
 
 class CopyIntoConcatsPass(CopyOperands):
     def needs_copy(self, operand: Node, reader: Node) -> bool:
         if not writes_in_place(operand, reader):
             return False
+        if _writes_too_deep(operand, reader):
+            return True
         writer, is_one_image = source_of(operand), len(squeezed(operand)) <= 3
         if kind_of(writer) in ACTIVATIONS:  # The U55 transposes with the strides of the part alone.
             producer = None if is_u85() else producer_for(writer)

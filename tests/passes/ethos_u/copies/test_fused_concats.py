@@ -10,6 +10,9 @@ from patches.vela.faults import FAULTS, Program, of
 
 OTHERS = {
     "grouped_conv3d": Program(lambda: nn.Conv3d(4, 2, 1, groups=2), (1, 4, 3, 7, 7)),
+    "groups_at_a_large_stride": Program(
+        lambda: nn.Conv2d(9, 120, 3, 4, 1, groups=3), (1, 9, 11, 18), bits=16
+    ),
     "large_pool": Program(
         of(lambda x: torch.cat([F.max_pool2d(x, 3, 1, 1), F.avg_pool2d(x, 9, 1, 4, False, False)], 2)),
         (1, 2, 10, 10),
