@@ -313,6 +313,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(own_weights.OwnWeightsPass, "FoldScalarMulIntoConvPass"),
         Row(split.DecomposeDynamicSplitPass, "ConvertSplitToSlicePass", DYNAMIC),
         Row(slice_scatter.DecomposeDynamicSliceScatterPass, "ConvertSplitToSlicePass", DYNAMIC),
+        Row(cumsum.KeepCumsumNarrowPass, "DecomposeUnfoldToGatherPass"),
         Row(elementary.GuardSquareRootsPass, "DecomposeSqrtPass"),  # Stock's formulas have added theirs.
         # Before stock computes constants, since it leaves a constant ``arange``.
         Row(arange.DecomposeDynamicArangePass, "DecomposeDynamicFullPass", DYNAMIC),

@@ -5,11 +5,12 @@ Stock makes it a convolution as long as the axis. Declined: an int8 sum that can
 """
 
 import torch
-from torch.fx import Node
+from executorch.exir.pass_base import PassResult
+from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.nodes import dtype_of, first_input, operands, shape_of
 from arm_passes.passes.base.quantized import is_between_q_and_dq, is_computable, magnitude, replace_values
-from arm_passes.passes.base.rewrite import LEAVE, TAKE, Answer, Builder, Declined, Rewrite
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, TAKE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.slices import padded
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, bounds, smaller
@@ -55,3 +56,20 @@ class DecomposeDynamicCumsumPass(Rewrite):
         if dtype_of(node) == torch.int32:
             return _running_sum(build, first_input(node), axis)
         return replace_values(node, build, lambda x: (_running_sum(build, x, axis), 1))
+
+
+class KeepCumsumNarrowPass(Rewrite):
+    """Once q and dq are folded, torch traces a running sum of int8 as int64, which later passes refuse."""
+
+    targets = (edge.cumsum.default,)
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        result = super().call(graph_module)
+        return PassResult(self.retraced(graph_module), True) if result.modified else result
+
+    def decide(self, node: Node) -> Answer:
+        return REWRITE if node.meta.get("output_qparams") else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        node.update_kwarg("dtype", node.meta["output_qparams"][0].dtype)
+        return node

@@ -49,3 +49,10 @@ def test_16_bits(executor, quick_observers):
 def test_a_long_fixed_axis_is_no_convolution(executor, quick_observers, kind):
     counts = check(executor, Probe(lambda x: x.cumsum(0), torch.linspace(0, 1, 2048)), kind).operator_counts()
     assert (counts["ADD"], counts["CONV2D"]) == (11, 0)
+
+
+@pytest.mark.parametrize(
+    "then", [lambda y: y[:, torch.tensor([2, 0])], lambda y: y.cumsum(0)], ids=["gather", "sum"]
+)
+def test_what_follows_stocks_int8_sum(executor, quick_observers, then):
+    check(executor, Probe(lambda x: then(x.cumsum(1)), (4, 9)), "int8")
