@@ -101,9 +101,13 @@ def test_refuses_a_module():
 
 
 @pytest.mark.parametrize(
-    "spec, extra", [(EthosUCompileSpec("ethos-u55-128"), "ethos-u"), (VgfCompileSpec(), "vgf")]
+    "spec, command",
+    [
+        (EthosUCompileSpec("ethos-u55-128"), r"pip install ethos-u-vela==5\.2"),
+        (VgfCompileSpec(), r"pip install 'executorch\[vgf\]=="),
+    ],
 )
-def test_a_missing_extra_gives_its_install_command(program, spec, extra, monkeypatch):
+def test_a_missing_extra_gives_its_install_command(program, spec, command, monkeypatch):
     monkeypatch.setattr(util, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=rf"pip install 'executorch\[{extra}\]=="):
+    with pytest.raises(UsageError, match=command):
         compile_buckets(program, spec, [SHAPES])
