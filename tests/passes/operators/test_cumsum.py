@@ -52,7 +52,7 @@ def test_a_long_fixed_axis_is_no_convolution(executor, quick_observers, kind):
 
 
 @pytest.mark.parametrize(
-    "then", [lambda y: y[:, torch.tensor([2, 0])], lambda y: y.cumsum(0)], ids=["gather", "sum"]
+    "then", [lambda y: y[torch.tensor([2, 0])], lambda y: y.cumsum(0)], ids=["gather", "sum"]
 )
 def test_what_follows_stocks_int8_sum(executor, quick_observers, then):
     check(executor, Probe(lambda x: then(x.cumsum(1)), (4, 9)), "int8")
