@@ -47,17 +47,15 @@ def _has_empty_parts(node: Node, pad: list[int]) -> bool:
         return False
     kernel = weights[:2] if kind_of(node) == "DEPTHWISE_CONV2D" else weights[1:-1]
     sizes, results = sizes_of(first_input(node))[1:-1], sizes_of(node)[1:-1]
-    is_split_by_tap = max(dilation) > 1 and any(
-        step > 3 and size > 1 for step, size in zip(stride, results, strict=True)
-    )
+    if max(dilation) > 1 and any(step > 3 and size > 1 for step, size in zip(stride, results, strict=True)):
+        return True  # Each tap becomes a part, for each block of the result that the accumulators hold.
     for axis, (taps, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True)):
         if max(pad[2 * axis : 2 * axis + 2]) > (taps - 1) * gap:
             return True
         period = gap // math.gcd(gap, step)  # Outputs that are so far apart go into one part.
         for first in range(min(period, results[axis])):
             starts = range(first * step - pad[2 * axis], results[axis] * step - pad[2 * axis], period * step)
-            reads = [any(0 <= start + tap * gap < sizes[axis] for start in starts) for tap in range(taps)]
-            if not (all(reads) if is_split_by_tap else any(reads)):
+            if not any(0 <= start + tap * gap < sizes[axis] for start in starts for tap in range(taps)):
                 return True
     return False
 

@@ -9,6 +9,9 @@ from patches.vela.faults import FAULTS, U55, Program
 OTHERS = {
     "max_pool": Program(lambda: nn.MaxPool1d(260, 2, 130), (1, 2, 300)),
     "dilation_past_the_input": Program(lambda: nn.Conv2d(2, 2, 3, 1, 12, 6), (1, 2, 4, 4), U55),
+    "a_tap_in_blocks": Program(
+        lambda: nn.Conv2d(16, 24, (5, 11), (1, 4), (8, 5), (4, 1)), (1, 16, 13, 18), "ethos-u85-128", 16
+    ),
 }
 
 RIGHT_ALREADY = {
