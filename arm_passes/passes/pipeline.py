@@ -33,6 +33,7 @@ from arm_passes.passes.ethos_u import (
 )
 from arm_passes.passes.ethos_u.copies import (
     chained_reductions,
+    dilated_rows,
     fused_activations,
     fused_concats,
     fused_slices,
@@ -371,6 +372,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(fused_concats.CopyIntoConcatsPass, when=When.ETHOS_U),
         Row(transposed_weights.CopyTransposedConvolutionsPass, when=When.ETHOS_U),
         Row(transposed_weights.CopyBufferedTransposedConvolutionsPass, when=When.BUFFERED_WEIGHTS),
+        Row(dilated_rows.CopyDilatedRowsPass, when=When.ETHOS_U),
         Row(fused_activations.SeparateActivationsPass, when=When.ETHOS_U),
         Row(misplaced_tables.SeparateTablesPass, when=When.SMALL_U55),
         Row(u55_rescales.IsolateRescalesPass, when=When.ETHOS_U),

@@ -60,6 +60,7 @@ FAULTS = {
     "fused_slices": Program(lambda: nn.Conv2d(4, 4, 3, padding=1, groups=2), (2, 4, 8, 8)),
     "fused_concats": Program(of(lambda x: torch.cat([x, x.amax(2, True)], 2)), (4, 10, 10)),
     "transposed_weights": Program(dense_block(32), (1, 16, 14, 14)),
+    "dilated_rows": Program(lambda: nn.Conv2d(16, 24, 3, 1, (0, 1), (4, 1)), (1, 16, 9, 4)),
     "fused_activations": Program(of(lambda x: x.tanh().flip(1).clamp(-0.2, 0.4).sum(0)), (4, 6, 8)),
     "misplaced_tables": Program(
         of(lambda x: (x.transpose(1, 2).tanh(), x.amax(1))), (4, 6, 8), "ethos-u55-32"

@@ -1,0 +1,24 @@
+"""A dilated convolution with a single row or column of results, and a ``TRANSPOSE``, on the U85
+-> the same with a copy before the ``TRANSPOSE``
+
+Vela 5.2.0 fuses the two. It then splits the convolution for a dilation above 2, and the one part that is left
+writes its result with the wrong strides.
+"""
+
+from torch.fx import Node
+
+from arm_passes.passes.ethos_u.copies.copying import ACTIVATIONS, CopyOperands, producer_for
+from arm_passes.passes.ethos_u.vela_graph import CONVOLUTIONS, is_u85, kind_of, sizes_of, window_of
+
+
+class CopyDilatedRowsPass(CopyOperands):
+    readers = ("TRANSPOSE",)
+
+    def needs_copy(self, operand: Node, reader: Node) -> bool:
+        writer = producer_for(reader) if is_u85() else None
+        while writer is not None and kind_of(writer) in ACTIVATIONS:
+            writer = producer_for(writer)
+        if writer is None or kind_of(writer) not in CONVOLUTIONS:
+            return False
+        axes = zip(window_of(writer).dilation, sizes_of(writer)[1:3], strict=True)
+        return any(gap > 2 and size == 1 for gap, size in axes)
