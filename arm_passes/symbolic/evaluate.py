@@ -98,12 +98,17 @@ def _without_settled_extremes(expr: Any, box: Box) -> Any:
     return expr if parts == list(expr.args) else expr.func(*parts)
 
 
-def _at_ends_of_a_remainder(expr: Any, box: Box) -> list[Any]:
-    """``expr`` with 0, and with ``n - 1``, in place of a term ``a % n``. It lies between the two."""
+def _enclosing(expr: Any, box: Box) -> list[Any]:
+    """Simpler expressions between which ``expr`` lies.
+
+    They have 0 and ``n - 1`` in place of a term ``a % n``, or each operand in place of a Min or Max.
+    """
     for term in sympy.Add.make_args(expr):
         factor, part = term.as_coeff_Mul()
         if type(part).__name__ in ("Mod", "PythonMod") and extremes(part.args[1], box)[0] > 0:
             return [expr - term, expr - term + factor * (part.args[1] - 1)]
+        if type(part).__name__ in ("Max", "Min"):
+            return [expr - term + factor * each for each in part.args]
     return []
 
 
@@ -115,7 +120,7 @@ def extremes(expr: Any, box: Box) -> tuple[float, float]:
     if (values := _values(expr, box) or _values(sympy.expand(expr), box)) is not None:
         return min(values), max(values)
     low, high = interval(expr, {symbol: (sizes[0], sizes[-1]) for symbol, sizes in box})
-    if ends := [extremes(each, box) for each in _at_ends_of_a_remainder(expr, box)]:
+    if ends := [extremes(each, box) for each in _enclosing(expr, box)]:
         return max(low, min(each[0] for each in ends)), min(high, max(each[1] for each in ends))
     return low, high
 

@@ -20,6 +20,13 @@ def test_bounds_are_the_extremes_over_the_whole_range(tree):
     assert bounds(compute(tree, s=symbols.s, t=symbols.t)) == (min(values), max(values))
 
 
+def test_a_minimum_within_a_range_too_large_to_list():
+    sizes = ({0: torch.export.Dim("n", min=4, max=10**6)},)
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(8),), dynamic_shapes=sizes)
+    (size,) = next(iter(program.graph.nodes)).meta["val"].shape
+    assert bounds(size + torch.sym_min(0, 4 * ((size - 1) // 4) + 2 - size))[0] == 2
+
+
 @pytest.mark.parametrize("least", [1, 2, 3])
 def test_a_dimension_that_is_only_derived_from_keeps_its_minimum(least):
     doubled = 2 * torch.export.Dim("h", min=least, max=10)
