@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from executorch.exir.pass_base import ExportPass, NodeMetadata, PassResult, ProxyValue
+from torch._prims_common import infer_size, make_contiguous_strides_for
 from torch._subclasses import FakeTensor
 from torch._subclasses.fake_tensor import disable_fake_tensor_cache, in_kernel_invocation_manager
 from torch.fx import Graph, GraphModule, Node, Proxy, map_arg
@@ -32,6 +33,7 @@ from torch.utils._pytree import tree_leaves
 
 from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.guards import GuardError
 from arm_passes.symbolic.ranges import example_value
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.symbolic.sources import SYMBOLIC
@@ -41,6 +43,7 @@ _PLAIN = (int, float, bool, str, type(None), torch.dtype, torch.device, torch.la
 _SIZE_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
 _BATCH_NORM = edge._native_batch_norm_legit_no_training.default
 _KEEP_THEIR_SHAPE = (_BATCH_NORM, edge.clamp.default, edge.hardtanh.default, edge.relu.default)
+_RESHAPES = (torch.ops.aten.reshape.default, torch.ops.aten.view.default)
 _INHERITED = ("stack_trace", *_COPY_META_FIELDS)
 
 
@@ -177,16 +180,20 @@ def _can_remember(result: Any, operands: Any) -> bool:
     return not any(shares_storage(result, each) for each in tree_leaves(operands))
 
 
-def _is_plain_and_dynamic(x: Any, others: tuple[Any, ...]) -> bool:
-    """Whether ``x`` is contiguous float32 of a dynamic size, and no other operand has another type."""
-    if type(x) is not FakeTensor or x.dtype != torch.float32 or x.requires_grad or not is_dynamic(x.shape):
-        return False
-    if free_unbacked_symbols(x) or any(getattr(each, "dtype", x.dtype) != x.dtype for each in others):
+def _is_contiguous(x: Any) -> bool:
+    if free_unbacked_symbols(x):
         return False
     sizes = list(map(example_value, x.shape))
     return list(map(example_value, x.stride())) == [
         math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))
     ]
+
+
+def _is_plain_and_dynamic(x: Any, others: tuple[Any, ...]) -> bool:
+    """Whether ``x`` is contiguous float32 of a dynamic size, and no other operand has another type."""
+    if type(x) is not FakeTensor or x.dtype != torch.float32 or x.requires_grad or not is_dynamic(x.shape):
+        return False
+    return all(getattr(each, "dtype", x.dtype) == x.dtype for each in others) and _is_contiguous(x)
 
 
 def _call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -197,7 +204,14 @@ def _call(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # torch finds this by tracing a decomposition of many steps, which is slow with symbolic sizes.
         result = fresh_like(args[0])
         return (result, result.new_empty(0), result.new_empty(0)) if target is _BATCH_NORM else result
-    return target(*args, **kwargs)
+    try:
+        return target(*args, **kwargs)
+    except GuardError:
+        if target not in _RESHAPES or not _is_contiguous(args[0]):
+            raise
+    # torch regroups the axes one by one, and asks which divide which. No answer changes a contiguous view.
+    shape = infer_size(args[1], args[0].numel())
+    return args[0].as_strided(shape, make_contiguous_strides_for(shape))
 
 
 def fake_call(
