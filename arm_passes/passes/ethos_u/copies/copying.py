@@ -103,7 +103,7 @@ def _takes_narrow_operands(node: Node) -> bool:
     """Whether the U55 computes this int32 operator, with the rescales around it, in one operation."""
     sources, kind = [source_of(each) for each in node.all_input_nodes], kind_of(node)
     scales = [scale for each in sources if (scale := _scale(each)) is not None]
-    if not scales or len(scales) < len(sources):
+    if not scales or len(scales) < len(sources) or (kind == "MUL" and node.args[0] is node.args[1]):
         return False
     dtype, *others = {dtype_of(first_input(each)) for each in sources}
     if others or dtype not in _FIXED_SHIFTS:

@@ -9,6 +9,7 @@ from patches.vela.faults import FAULTS, U55, U65, Program, of
 
 OTHERS = {
     "into_a_concat": Program(of(lambda x: torch.cat([x, x + x * x], 1)), (1, 3, 6, 8), U65, 16),
+    "a_square": Program(of(lambda x: torch.cat([x, x * x], 1)), (1, 24, 3, 2), U55),
     "of_a_pad": Program(of(lambda x: F.pad(x, (0, 0, 2, 0)) - F.pad(x, (0, 0, 0, 2))), (1, 6, 8), U55),
 }
 
