@@ -13,6 +13,7 @@ from arm_passes.lowering.pipeline.observer import Observer
 from arm_passes.upstream import retrace
 from tests import corpus, harness
 from tests.lowering import blocks
+from tests.sweeps import check_lowering
 
 CASES = [*corpus.CASES, *blocks.ATTENTION]
 QUICK, SLOW = corpus.NAMED["residual_stride"], blocks.ATTENTION[1]
@@ -108,3 +109,17 @@ def test_a_remembered_result_is_a_tensor_of_its_own():
     assert not any(
         retrace.shares_storage(*pair) for pair in ((first, second), (first, third), (second, third))
     )
+
+
+def test_a_reshape_that_regroups_dynamic_axes(executor, quick_observers):
+    """Whether one product of sizes divides another changes nothing, so no pass may need to know."""
+
+    def regrouped(x, _):
+        first = x.softmax(1)[:, :1]
+        return (first - first.mean(2, True)).reshape(-1, x.shape[0]).select(0, 1)
+
+    shape, ranges = ("b", 6, "h", ("w", 1, 1)), {"b": (2, 5), "h": (9, 20), "w": (1, 8)}
+    case = corpus._two("", regrouped, shape, shape, ranges)
+    program, module, sizes = harness.prepare(case, harness.INT8, narrowed=True)
+    samples = [case.inputs(each) for each in sizes]
+    check_lowering(executor, program, module, samples, harness.INT8, lambda *_: None)
