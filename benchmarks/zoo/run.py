@@ -107,10 +107,10 @@ def _result(name: str, kind: str) -> dict[str, Any]:
 def table() -> str:
     lines = ["| Architecture | From | Kind | Float | Int8 |", "|---|---|---|---|---|"]
     for name, case in ZOO.items():
-        results = [_result(name, kind) for kind in TARGETS]
-        cells = [each["outcome"] + (f" (`{each['commit']}`)" if "commit" in each else "") for each in results]
+        cells = [_result(name, kind)["outcome"] for kind in TARGETS]
         lines.append(f"| {' | '.join([name, case.library, case.kind, *cells])} |")
-    totals = []
+    commits = {_result(name, kind).get("commit") for name in ZOO for kind in TARGETS} - {None}
+    totals = [f"Measured on {', '.join(sorted(f'`{each}`' for each in commits))}, with executorch 1.6.0.", ""]
     for kind in TARGETS:
         counts = Counter(_result(name, kind)["outcome"] for name in ZOO)
         tried = len(ZOO) - counts[NOT_RUN] - counts[NOT_EXPORTED]
