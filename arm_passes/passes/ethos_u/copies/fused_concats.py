@@ -22,6 +22,7 @@ from arm_passes.passes.ethos_u.vela_graph import (
     divides_apart,
     is_u85,
     kind_of,
+    listed,
     multiplies_depth,
     readers_of,
     sizes_of,
@@ -31,27 +32,39 @@ from arm_passes.passes.ethos_u.vela_graph import (
 )
 
 
+def _computing(operand: Node) -> Node | None:
+    """The operator into which vela fuses the activations and rescales that end in ``operand``."""
+    writer: Node | None = source_of(operand)
+    while writer is not None and kind_of(writer) in (*ACTIVATIONS, "RESCALE"):
+        writer = producer_for(writer)
+    return writer
+
+
 def _writes_too_deep(operand: Node, join: Node) -> bool:
     """The U85 computes a large stride in blocks of channels.
 
     Unless the part starts at channel 0, vela makes the last block as deep as the others.
     """
-    writer: Node | None = source_of(operand)
     if not is_u85() or not 16 < sizes_of(operand)[-1] < sizes_of(join)[-1]:
         return False
-    while writer is not None and kind_of(writer) in (*ACTIVATIONS, "RESCALE"):
-        writer = producer_for(writer)
-    if writer is None or kind_of(writer) not in CONVOLUTIONS + POOLS:
+    if (writer := _computing(operand)) is None or kind_of(writer) not in CONVOLUTIONS + POOLS:
         return False
     is_first = kind_of(join) == "CONCAT" and first_input(join) is operand
     return not is_first and max(window_of(writer).stride) > 3
+
+
+def _is_split_twice(operand: Node) -> bool:
+    """Vela splits a 3-D convolution into planes, and each of those for a large stride or dilation."""
+    if (writer := _computing(operand)) is None or kind_of(writer) != "CONV3D":
+        return False
+    return max(listed(writer.args[3])) > 3 or max(listed(writer.args[5])) > 2
 
 
 class CopyIntoConcatsPass(CopyOperands):
     def needs_copy(self, operand: Node, reader: Node) -> bool:
         if not writes_in_place(operand, reader):
             return False
-        if _writes_too_deep(operand, reader):
+        if _writes_too_deep(operand, reader) or _is_split_twice(operand):
             return True
         writer, is_one_image = source_of(operand), len(squeezed(operand)) <= 3
         if kind_of(writer) in ACTIVATIONS:  # The U55 transposes with the strides of the part alone.

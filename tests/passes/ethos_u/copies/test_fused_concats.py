@@ -13,6 +13,12 @@ OTHERS = {
     "groups_at_a_large_stride": Program(
         lambda: nn.Conv2d(9, 120, 3, 4, 1, groups=3), (1, 9, 11, 18), bits=16
     ),
+    "conv3d_at_a_large_stride": Program(
+        lambda: nn.Sequential(nn.Conv3d(4, 40, (1, 2, 1), 4), nn.ReLU()),
+        (1, 4, 2, 10, 2),
+        "ethos-u85-1024",
+        memory_mode="Dedicated_Sram",
+    ),
     "large_pool": Program(
         of(lambda x: torch.cat([F.max_pool2d(x, 3, 1, 1), F.avg_pool2d(x, 9, 1, 4, False, False)], 2)),
         (1, 2, 10, 10),
