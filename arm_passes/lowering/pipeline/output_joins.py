@@ -37,6 +37,11 @@ def _is_cut_from_a_busy_tensor(operand: Node) -> bool:
     return False
 
 
+def _has_several_other_readers(operand: Node) -> bool:
+    """torchao ties those to the join whatever its annotation says, and then follows the ties in a circle."""
+    return sum(not is_size_node(user) for user in operand.users) > 2
+
+
 def _resolved(spec: Any) -> Any:
     """The specification that a shared one leads to."""
     while isinstance(spec, SharedQuantizationSpec):
@@ -63,6 +68,8 @@ def separate_output_joins(model: GraphModule) -> None:
         node for node in model.graph.nodes if operator_of(node) in JOINS and Q_ANNOTATION_KEY in node.meta
     )
     for join in filter(_only_moves_to_the_output, joins):
+        if any(map(_has_several_other_readers, join.all_input_nodes)):
+            continue
         annotation = join.meta[Q_ANNOTATION_KEY]
         spec = _resolved(annotation.output_qspec)
         if spec and annotation.input_qspec_map and any(map(_is_cut_from_a_busy_tensor, join.all_input_nodes)):

@@ -25,3 +25,13 @@ def test_the_boxes_keep_their_eight_bits(decode, quick_observers):
     model, samples = One(lambda x: decode(x.sigmoid())), [(torch.randn(1, 4, 50),)]
     converted = harness.quantize(torch.export.export(model, samples[0]), harness.INT8, samples)
     assert references.sqnr(*(references.run_in_turn(each, samples) for each in (converted, model))) > 35
+
+
+def test_a_part_that_others_read_too(quick_observers):
+    def decode(x):
+        y = x.roll(2, 2)
+        return torch.stack([y, x], 1), y[..., 1:] - y[..., :-1]
+
+    model, samples = One(decode), [(torch.randn(2, 4, 14, 6),)]
+    converted = harness.quantize(torch.export.export(model, samples[0]), harness.INT8, samples)
+    assert references.sqnr(*(references.run_in_turn(each, samples) for each in (converted, model))) > 30
