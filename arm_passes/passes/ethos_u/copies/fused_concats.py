@@ -54,10 +54,15 @@ def _writes_too_deep(operand: Node, join: Node) -> bool:
 
 
 def _is_split_twice(operand: Node) -> bool:
-    """Vela splits a 3-D convolution into planes, and each of those for a large stride or dilation."""
-    if (writer := _computing(operand)) is None or kind_of(writer) != "CONV3D":
+    """Vela splits a 3-D convolution into planes, and each of those for a large stride or dilation.
+
+    For the U55, it splits a matrix product into images, and each of those into columns.
+    """
+    if (writer := _computing(operand)) is None:
         return False
-    return max(listed(writer.args[3])) > 3 or max(listed(writer.args[5])) > 2
+    if kind_of(writer) == "CONV3D":
+        return max(listed(writer.args[3])) > 3 or max(listed(writer.args[5])) > 2
+    return kind_of(writer) == "MATMUL" and not is_u85()
 
 
 class CopyIntoConcatsPass(CopyOperands):

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from arm_passes.passes.ethos_u.copies.fused_concats import CopyIntoConcatsPass
-from patches.vela.faults import FAULTS, Program, of
+from patches.vela.faults import FAULTS, U55, Program, of
 
 OTHERS = {
     "grouped_conv3d": Program(lambda: nn.Conv3d(4, 2, 1, groups=2), (1, 4, 3, 7, 7)),
@@ -19,6 +19,7 @@ OTHERS = {
         "ethos-u85-1024",
         memory_mode="Dedicated_Sram",
     ),
+    "u55_matrix_product": Program(of(lambda x: F.pad(x @ x.tanh().mT, (0, 0, 2, 0))), (1, 8, 6, 2), U55),
     "large_pool": Program(
         of(lambda x: torch.cat([F.max_pool2d(x, 3, 1, 1), F.avg_pool2d(x, 9, 1, 4, False, False)], 2)),
         (1, 2, 10, 10),
