@@ -59,7 +59,7 @@ def is_join(node: Node) -> bool:
 def writes_in_place(operand: Node, join: Node) -> bool:
     """Whether vela has the source of ``operand`` write straight into its part of ``join``."""
     source = source_of(operand)
-    if not is_join(join) or sizes_of(source) != sizes_of(operand) or readers_of(source) != [join]:
+    if not is_join(join) or squeezed(source) != squeezed(operand) or readers_of(source) != [join]:
         return False
     if kind_of(join) == "CONCAT":
         return join.args[0].count(operand) == 1  # type: ignore[union-attr, arg-type]
