@@ -90,6 +90,7 @@ from arm_passes.passes.prepare import (
     instance_norm,
     keep_for_quantization,
     linear_resize,
+    no_grad,
     rank_zero,
     strided,
     unknown,
@@ -154,6 +155,7 @@ TABLE: dict[Stage, list[Row]] = {
     Stage.FUNCTIONAL: [
         # Before a norm's counter is taken for the model's state.
         Row(extras.RemoveTrainingExtrasPass, when=When.TRAINING),
+        Row(no_grad.InlineNoGradPass, when=When.INFERENCE),  # So that exclusions reach into such a block.
         # Every later pass assumes that no tensor is changed in place.
         Row(writes.RemoveWritesPass),
     ],
