@@ -42,8 +42,9 @@ class InlineNoGradPass(GraphPass):
         changed = False
         for node in module.graph.find_nodes(op="call_function", target=_BLOCK):
             name = node.args[1]
-            if _only_computes(block := module.get_submodule(name.target)):
-                _inline(node, block)  # type: ignore[arg-type]
+            block: Any = module.get_submodule(name.target)
+            if _only_computes(block):
+                _inline(node, block)
                 module.graph.erase_node(name)
                 module.delete_submodule(name.target)
                 changed = True
