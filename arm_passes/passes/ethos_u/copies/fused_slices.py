@@ -107,6 +107,8 @@ class CopySlicesPass(CopyOperands):
             return _reduces_the_whole(reader, cut)
         if kind == "MATMUL":
             return not is_u85() and reader.args[0] is operand and not _is_prefix(cut)
+        if kind == "TRANSPOSE":
+            return not is_u85() and "MATMUL" in map(kind_of, readers_of(reader)) and not _is_prefix(cut)
         if kind == "CONV3D":
             return not _is_prefix(cut)
         return kind == "TRANSPOSE_CONV2D" and _moves_transposed_convolution(reader, cut)
