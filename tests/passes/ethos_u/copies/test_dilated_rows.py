@@ -8,6 +8,7 @@ from patches.vela.faults import FAULTS, Program
 
 OTHERS = {
     "one_column": Program(lambda: nn.Conv2d(16, 24, 3, 1, (1, 0), (1, 4)), (1, 16, 4, 9)),
+    "a_large_stride": Program(lambda: nn.Conv2d(2, 2, 3, 4, 0, 2, 2), (1, 2, 5, 9)),
     "strided_16_bits": Program(lambda: nn.Conv2d(16, 24, (3, 11), 2, (4, 5), (4, 1)), (1, 16, 1, 4), bits=16),
 }
 
