@@ -11,13 +11,14 @@ import torch
 from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.rewrite import GraphPass
+from arm_passes.upstream.torch_private import schema_of
 
 _BLOCK = torch.ops.higher_order.wrap_with_set_grad_enabled
 
 
 def _only_computes(block: GraphModule) -> bool:
     return not any(
-        node.op == "get_attr" or getattr(getattr(node.target, "_schema", None), "is_mutable", False)
+        node.op == "get_attr" or getattr(schema_of(node.target), "is_mutable", False)
         for node in block.graph.nodes
     )
 

@@ -74,6 +74,13 @@ def producer_for(node: Node) -> Node | None:
     return producer_for(source) if kind_of(source) == "RESCALE" else source
 
 
+def before_activations(node: Node | None) -> Node | None:
+    """The operator into which vela fuses the activations and rescales that end with ``node``."""
+    while node is not None and kind_of(node) in (*ACTIVATIONS, "RESCALE"):
+        node = producer_for(node)
+    return node
+
+
 def count_uses(node: Node) -> int:
     """An operator that takes ``node`` twice counts twice."""
     return sum(max(reader.args.count(operand), 1) for reader, operand in reads_of(node))

@@ -7,7 +7,7 @@ the parts write their results with the wrong strides.
 
 from torch.fx import Node
 
-from arm_passes.passes.ethos_u.copies.copying import ACTIVATIONS, CopyOperands, producer_for
+from arm_passes.passes.ethos_u.copies.copying import CopyOperands, before_activations, producer_for
 from arm_passes.passes.ethos_u.vela_graph import (
     CONVOLUTIONS,
     is_in_blocks,
@@ -22,9 +22,7 @@ class CopyDilatedRowsPass(CopyOperands):
     readers = ("TRANSPOSE",)
 
     def needs_copy(self, operand: Node, reader: Node) -> bool:
-        writer = producer_for(reader) if is_u85() else None
-        while writer is not None and kind_of(writer) in ACTIVATIONS:
-            writer = producer_for(writer)
+        writer = before_activations(producer_for(reader)) if is_u85() else None
         if writer is None or kind_of(writer) not in CONVOLUTIONS:
             return False
         axes = zip(window_of(writer).dilation, sizes_of(writer)[1:3], strict=True)

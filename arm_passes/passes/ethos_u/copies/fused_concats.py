@@ -11,6 +11,7 @@ from arm_passes.passes.base.nodes import first_input
 from arm_passes.passes.ethos_u.copies.copying import (
     ACTIVATIONS,
     CopyOperands,
+    before_activations,
     is_join,
     is_reshaped_reduction,
     producer_for,
@@ -32,14 +33,6 @@ from arm_passes.passes.ethos_u.vela_graph import (
 )
 
 
-def _computing(operand: Node) -> Node | None:
-    """The operator into which vela fuses the activations and rescales that end in ``operand``."""
-    writer: Node | None = source_of(operand)
-    while writer is not None and kind_of(writer) in (*ACTIVATIONS, "RESCALE"):
-        writer = producer_for(writer)
-    return writer
-
-
 def _writes_too_deep(operand: Node, join: Node) -> bool:
     """The U85 computes a large stride in blocks of channels.
 
@@ -47,7 +40,9 @@ def _writes_too_deep(operand: Node, join: Node) -> bool:
     """
     if not is_u85() or not 16 < sizes_of(operand)[-1] < sizes_of(join)[-1]:
         return False
-    if (writer := _computing(operand)) is None or kind_of(writer) not in CONVOLUTIONS + POOLS:
+    if (writer := before_activations(source_of(operand))) is None or kind_of(
+        writer
+    ) not in CONVOLUTIONS + POOLS:
         return False
     is_first = kind_of(join) == "CONCAT" and first_input(join) is operand
     return not is_first and max(window_of(writer).stride) > 3
@@ -58,7 +53,7 @@ def _is_split_twice(operand: Node) -> bool:
 
     For the U55, it splits a matrix product into images, and each of those into columns.
     """
-    if (writer := _computing(operand)) is None:
+    if (writer := before_activations(source_of(operand))) is None:
         return False
     if kind_of(writer) == "CONV3D":
         return max(listed(writer.args[3])) > 3 or max(listed(writer.args[5])) > 2
