@@ -37,7 +37,7 @@ test-next-torch: $(NEXT)/ready
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(NEXT)/bin/python -m pytest -q -m "not slow" \
 		--confcutdir tests/symbolic tests/symbolic
 
-test-slow: $(VENV)/ready
+test-slow: $(VENV)/models
 	UV=$(abspath $(UV)) $(PYTEST) -m slow
 
 test-patches: $(VENV)/ready
