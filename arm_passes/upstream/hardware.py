@@ -20,6 +20,7 @@ import numpy as np
 
 from arm_passes.upstream.arm import RELEASE, imported, missing
 from arm_passes.upstream.formats.ethos_u_blocks import ALIGNMENT, Block, read_blocks
+from arm_passes.upstream.vela_process import VelaRefusal, vela_apart
 
 CAN_SHARE_WEIGHTS = RELEASE >= (1, 5)
 """Whether the Ethos-U runtime can look a block of vela's output up in the program's named data."""
@@ -37,10 +38,6 @@ class Compilation:
     scratch_bytes: int | None = None
     fast_scratch_bytes: int | None = None
     cycles: int | None = None
-
-
-class VelaRefusal(RuntimeError):
-    """Vela cannot compile a graph. Errors in its options or its configuration file are of other types."""
 
 
 class _Compiled(bytes):
@@ -129,7 +126,7 @@ def _read_vela_output(tosa: bytes, folder: Path) -> Compilation:
 
 def _run_vela(stock: Callable[..., Any], tosa: bytes, compile_spec: Any) -> tuple[Any, Compilation]:
     # Set here and not in the partitioner's spec, which is stored in the program, path and all.
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, vela_apart():
         folder = compile_spec.path_for_intermediates or scratch
         try:
             result = stock(tosa, copy.copy(compile_spec).dump_intermediate_artifacts_to(folder))
@@ -169,13 +166,15 @@ def _wrap_compiler(family: str) -> Callable[..., Any]:
 def compiled_ahead(tosa: bytes, compile_specs: list[Any]) -> bytes:
     """Runs vela now, and returns ``tosa`` for the backend. Raises ``VelaRefusal`` if the graph is at fault.
 
-    Any other error, such as a wrong option or too little memory, is left for the backend to raise.
+    An error of another kind, such as a wrong option, is left for the backend to raise.
     """
     spec = imported("backends.arm.ethosu", "EthosUCompileSpec")._from_list(compile_specs)
     wants_files, spec.path_for_intermediates = spec.path_for_intermediates, None
     compiled = _Compiled(tosa)
     try:
         compiled.outcome = _run_vela(_wrap_compiler("EthosU"), tosa, spec)
+    except (VelaRefusal, MemoryError):
+        raise
     except Exception as error:
         *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
         if type(error) is RuntimeError and innermost.f_globals["__name__"].startswith("ethosu."):

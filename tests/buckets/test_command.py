@@ -108,7 +108,7 @@ def test_operators_on_the_cpu_need_consent(capfd):
 
 
 def test_a_compiler_that_fails_is_a_fault_of_that_bucket(monkeypatch):
-    monkeypatch.setattr("ethosu.vela.vela.main", lambda arguments: 1)
+    monkeypatch.setattr("arm_passes.upstream.vela_process._Vela.main", lambda *_: 1)
     options = {"buckets": [(1, 3, 9, 9)], "calibration_files": "example", "output": "net.pte"}
     report = arm_passes.verify(EXAMPLE, target="ethos-u85-256", **options)
     (fault,) = report.faults

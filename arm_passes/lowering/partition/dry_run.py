@@ -19,8 +19,9 @@ from arm_passes.lowering.pipeline.observer import Observer, Step
 from arm_passes.passes.base.rewrite import Declined
 from arm_passes.symbolic.guards import GuardError
 from arm_passes.upstream import exir
-from arm_passes.upstream.hardware import VelaRefusal, compiled_ahead
+from arm_passes.upstream.hardware import compiled_ahead
 from arm_passes.upstream.release import UnsupportedReleaseError
+from arm_passes.upstream.vela_process import VelaRefusal
 
 
 @dataclass(frozen=True)
