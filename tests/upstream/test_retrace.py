@@ -10,7 +10,7 @@ from torch import nn
 
 from arm_passes.lowering.pipeline.driver import observing
 from arm_passes.lowering.pipeline.observer import Observer
-from arm_passes.upstream import retrace
+from arm_passes.upstream import fake_results
 from tests import corpus, harness
 from tests.lowering import blocks
 from tests.sweeps import check_lowering
@@ -33,7 +33,7 @@ class SharedTensors(Observer):
             value = node.meta.get("val")
             if not (step.modified and schema and torch.is_tensor(value)) or schema.returns[0].alias_info:
                 continue
-            if any(retrace.shares_storage(value, each.meta.get("val")) for each in node.all_input_nodes):
+            if any(fake_results.shares_storage(value, each.meta.get("val")) for each in node.all_input_nodes):
                 continue
             other = owners.setdefault(value.untyped_storage()._cdata, node)
             if other is not node and step.program is None:
@@ -44,8 +44,8 @@ def tosa_with_both_retraces(lower, monkeypatch):
     with observing(shared := SharedTensors()):
         fast = lower()
     assert shared.found == []
-    monkeypatch.setattr(retrace, "_can_remember", lambda *_: False)
-    monkeypatch.setattr(retrace, "_KEEP_THEIR_SHAPE", ())
+    monkeypatch.setattr(fake_results, "_can_remember", lambda *_: False)
+    monkeypatch.setattr(fake_results, "_KEEP_THEIR_SHAPE", ())
     return fast, lower()
 
 
@@ -101,13 +101,13 @@ def test_the_same_tosa_for_a_pretrained_model(path, quick_observers, monkeypatch
 
 
 def test_a_remembered_result_is_a_tensor_of_its_own():
-    with torch._subclasses.FakeTensorMode() as mode, retrace.reusing_fake_results():
+    with torch._subclasses.FakeTensorMode() as mode, fake_results.reusing_fake_results():
         x = torch.empty(2, 3)
         first, second, third = (
-            retrace.fake_call(torch.ops.aten.exp.default, (x,), {}, mode) for _ in range(3)
+            fake_results.fake_call(torch.ops.aten.exp.default, (x,), {}, mode) for _ in range(3)
         )
     assert not any(
-        retrace.shares_storage(*pair) for pair in ((first, second), (first, third), (second, third))
+        fake_results.shares_storage(*pair) for pair in ((first, second), (first, third), (second, third))
     )
 
 

@@ -32,6 +32,7 @@ from arm_passes.upstream import exir, retrace, seams
 from arm_passes.upstream.arm import missing
 from arm_passes.upstream.caches import collecting_rarely
 from arm_passes.upstream.dumps import collecting_dumps, write_dumps
+from arm_passes.upstream.fake_results import reusing_fake_results
 from arm_passes.upstream.release import UnsupportedReleaseError
 
 _stage: ContextVar[Stage | None] = ContextVar("stage", default=None)
@@ -272,7 +273,7 @@ def correcting(pipeline: Stage, graph_module: GraphModule) -> Iterator[None]:
     listings: list[Any] = []
     tokens = _stage.set(pipeline), _listings.set(listings)
     try:
-        with no_new_guards(shape_env_of(graph_module)), retrace.reusing_fake_results(), collecting_rarely():
+        with no_new_guards(shape_env_of(graph_module)), reusing_fake_results(), collecting_rarely():
             yield
     finally:
         _stage.reset(tokens[0])

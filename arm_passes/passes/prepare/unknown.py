@@ -17,7 +17,7 @@ from arm_passes.passes.base.nodes import aten, is_tensor, operator_of, same_shap
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Respelling
 from arm_passes.passes.masks.infinities import carriers_of_infinity
 from arm_passes.upstream.arm import QUANTIZABLE, aten_op
-from arm_passes.upstream.retrace import fresh_like
+from arm_passes.upstream.fake_results import fresh_like
 from arm_passes.upstream.torch_private import (
     TorchDispatchMode,
     decomposition_of,
