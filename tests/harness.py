@@ -90,7 +90,7 @@ def quantize(program, target, samples, classes=arm_passes, original=None, least_
         quantizer.set_global(stock_quantizer.get_symmetric_quantization_config())
     prepared = prepare_pt2e(program.module(check_guards=classes is not STOCK), quantizer)
     expected = references.run_in_turn(original, samples)
-    references.assert_prepared(prepared, samples, expected)
+    references.assert_prepared(prepared, samples, expected, original)
     converted = convert_pt2e(prepared)
     references.assert_same_state(converted, original)
     if least_sqnr is not None:

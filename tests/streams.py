@@ -44,9 +44,10 @@ def build(model, inputs, target, bits=8, **board):
     """Also asserts that preparing the model for quantization leaves its results as they were."""
     spec = EthosUCompileSpec(target, **board)
     quantizer = arm_passes.EthosUQuantizer(spec).set_global(_CONFIGS[bits](is_per_channel=True))
-    expected = references.run_in_turn(model.eval(), [inputs])
+    original = copy.deepcopy(model.eval())
+    expected = references.run_in_turn(original, [inputs])
     prepared = prepare_pt2e(torch.export.export(model, inputs).module(check_guards=False), quantizer)
-    references.assert_prepared(prepared, [inputs], expected)
+    references.assert_prepared(prepared, [inputs], expected, original)
     quantized = convert_pt2e(prepared)
     exported, partitioner = torch.export.export(quantized, inputs), arm_passes.EthosUPartitioner(spec)
     with recording_compilations("EthosU") as compilation_of:

@@ -1,5 +1,6 @@
 """Graphs drawn from a seed. Values have several readers, layers are shared, and inner values are returned."""
 
+import contextlib
 import math
 import random
 from dataclasses import dataclass, field, replace
@@ -73,9 +74,20 @@ def input_shape(draw):
     return draw.choice([*images, *signals, (batch, draw.choice([2, 4]), draw.randint(4, 8), 7, 8)])
 
 
+def _is_huge(line, values):
+    """A product or a broadcast of two long axes would fill the memory before its size is known."""
+    if values[0].numel() < LONG - 1 or "m[" in line:
+        return False
+    with contextlib.suppress(RuntimeError):
+        return eval(line, {**NAMESPACE, "v": [each.to("meta") for each in values]}).numel() > 100 * LONG
+    return False
+
+
 def _result(line, values, layers):
     """None unless the line is valid, and its result is small enough to run and varies enough to tell."""
     try:
+        if _is_huge(line, values):
+            return None
         with torch.no_grad():
             result = eval(line, {**NAMESPACE, "v": values, "m": layers})
     except (RuntimeError, IndexError, ValueError, AssertionError):
