@@ -8,13 +8,15 @@ computed from it.
 import operator
 from typing import Any
 
+import torch
 from torch.fx import GraphModule, Node
-from torchao.quantization.pt2e.quantizer import SharedQuantizationSpec
+from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, SharedQuantizationSpec
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from arm_passes.passes.base.kinds import JOINS, MOVES, SPLITS
 from arm_passes.passes.base.nodes import first_input, operator_of
 from arm_passes.symbolic.canonical import is_size_node
+from arm_passes.upstream.fake_results import fresh_like
 
 
 def _is_move(node: Node) -> bool:
@@ -37,11 +39,6 @@ def _is_cut_from_a_busy_tensor(operand: Node) -> bool:
     return False
 
 
-def _has_several_other_readers(operand: Node) -> bool:
-    """torchao ties those to the join whatever its annotation says, and then follows the ties in a circle."""
-    return sum(not is_size_node(user) for user in operand.users) > 2
-
-
 def _resolved(spec: Any) -> Any:
     """The specification that a shared one leads to."""
     while isinstance(spec, SharedQuantizationSpec):
@@ -62,17 +59,31 @@ def _share_from(node: Node, shared: SharedQuantizationSpec) -> None:
         _share_from(user, shared)
 
 
+def _read_through_a_clone(join: Node, operand: Node, spec: Any) -> None:
+    """torchao ties the scales of all readers of a node, whatever the join's annotation says."""
+    with join.graph.inserting_before(join):
+        clone = join.graph.call_function(torch.ops.aten.clone.default, (operand,))
+    clone.meta = {**operand.meta, "val": fresh_like(operand.meta["val"])}
+    clone.meta[Q_ANNOTATION_KEY] = QuantizationAnnotation(
+        {operand: spec}, SharedQuantizationSpec((operand, clone)), _annotated=True
+    )
+    join.replace_input_with(operand, clone)
+    specs = join.meta[Q_ANNOTATION_KEY].input_qspec_map
+    specs[clone] = specs.pop(operand)
+
+
 def separate_output_joins(model: GraphModule) -> None:
     """Gives such a join a scale of its own, to which its operands are rescaled. For an annotated graph."""
     joins = (
         node for node in model.graph.nodes if operator_of(node) in JOINS and Q_ANNOTATION_KEY in node.meta
     )
     for join in filter(_only_moves_to_the_output, joins):
-        if any(map(_has_several_other_readers, join.all_input_nodes)):
-            continue
         annotation = join.meta[Q_ANNOTATION_KEY]
         spec = _resolved(annotation.output_qspec)
         if spec and annotation.input_qspec_map and any(map(_is_cut_from_a_busy_tensor, join.all_input_nodes)):
+            for operand in [each for each, quantized in annotation.input_qspec_map.items() if quantized]:
+                if any(user is not join and not is_size_node(user) for user in operand.users):
+                    _read_through_a_clone(join, operand, spec)
             first = next(iter(annotation.input_qspec_map))
             _share_from(join, SharedQuantizationSpec((first, join)))
             annotation.input_qspec_map[first], annotation.allow_implicit_sharing = spec, False
