@@ -16,7 +16,7 @@ import torch
 from torch import fx
 
 from arm_passes.model.graphs import is_dequantize, is_quantize, operator_name, short_name
-from arm_passes.passes.base.kinds import CASTS, JOINS, MOVES, PADS, SPLITS
+from arm_passes.passes.base.kinds import CASTS, FILLS, JOINS, MOVES, PADS, SPLITS
 
 _OWN_ROUNDING = 2  # steps: a multiplier and a shift may each round
 _BIAS = 0.4  # steps, on average. Rounding down instead of to the nearest gives 0.5.
@@ -157,7 +157,7 @@ class InStep:
                 leans.append(_Lean(node, len(errors), float(signed.sum()), float(signed.square().sum())))
 
     def __call__(self, node: fx.Node, args: Sequence[Any], compute: Callable[[], Any]) -> Any:
-        sources = node.all_input_nodes
+        sources = [] if short_name(node) in FILLS else node.all_input_nodes  # A fill reads only a shape.
         if any(
             each in self._varying or each.op == "placeholder" or _is_float_buffer(each) for each in sources
         ):
