@@ -67,6 +67,7 @@ from arm_passes.passes.operators import (
     arange,
     cumsum,
     gather,
+    long_index,
     mean,
     pad,
     resize,
@@ -317,6 +318,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(split.DecomposeDynamicSplitPass, "ConvertSplitToSlicePass", DYNAMIC),
         Row(slice_scatter.DecomposeDynamicSliceScatterPass, "ConvertSplitToSlicePass", DYNAMIC),
         Row(cumsum.KeepCumsumNarrowPass, "DecomposeUnfoldToGatherPass"),
+        Row(long_index.GatherLongIndicesPass, "DecomposeIndexSelectToGatherPass"),
         Row(elementary.GuardSquareRootsPass, "DecomposeSqrtPass"),  # Stock's formulas have added theirs.
         # Before stock computes constants, since it leaves a constant ``arange``.
         Row(arange.DecomposeDynamicArangePass, "DecomposeDynamicFullPass", DYNAMIC),
