@@ -59,14 +59,12 @@ def _share_from(node: Node, shared: SharedQuantizationSpec) -> None:
         _share_from(user, shared)
 
 
-def _read_through_a_clone(join: Node, operand: Node, spec: Any) -> None:
-    """torchao ties the scales of all readers of a node, whatever the join's annotation says."""
+def _read_through_a_clone(join: Node, operand: Node) -> None:
+    """torchao ties the scales of all annotated readers of a node, whatever the join's annotation says."""
     with join.graph.inserting_before(join):
         clone = join.graph.call_function(torch.ops.aten.clone.default, (operand,))
-    clone.meta = {**operand.meta, "val": fresh_like(operand.meta["val"])}
-    clone.meta[Q_ANNOTATION_KEY] = QuantizationAnnotation(
-        {operand: spec}, SharedQuantizationSpec((operand, clone)), _annotated=True
-    )
+    value = fresh_like(operand.meta["val"])
+    clone.meta = {**operand.meta, "val": value, Q_ANNOTATION_KEY: QuantizationAnnotation(_annotated=True)}
     join.replace_input_with(operand, clone)
     specs = join.meta[Q_ANNOTATION_KEY].input_qspec_map
     specs[clone] = specs.pop(operand)
@@ -83,7 +81,7 @@ def separate_output_joins(model: GraphModule) -> None:
         if spec and annotation.input_qspec_map and any(map(_is_cut_from_a_busy_tensor, join.all_input_nodes)):
             for operand in [each for each, quantized in annotation.input_qspec_map.items() if quantized]:
                 if any(user is not join and not is_size_node(user) for user in operand.users):
-                    _read_through_a_clone(join, operand, spec)
+                    _read_through_a_clone(join, operand)
             first = next(iter(annotation.input_qspec_map))
             _share_from(join, SharedQuantizationSpec((first, join)))
             annotation.input_qspec_map[first], annotation.allow_implicit_sharing = spec, False

@@ -29,6 +29,7 @@ from arm_passes.upstream.arm import ANNOTATION_INFO
 from arm_passes.upstream.hooks import HookedQuantizer
 from arm_passes.upstream.retrace import with_generated_code
 from arm_passes.upstream.seams import is_preparing_to_train
+from arm_passes.upstream.shared_observers import root_groups_at_own_specs
 from arm_passes.upstream.torch_private import INPUT_CHECK
 
 
@@ -120,6 +121,7 @@ class _Corrected(HookedQuantizer):
             annotated = super().annotate(model)
         refine_small_factors(model)
         separate_output_joins(model)
+        root_groups_at_own_specs(model.graph)
         # Arm annotates every output, even one that cannot be quantized.
         if annotation := model.graph.output_node().meta.get(Q_ANNOTATION_KEY):
             infinite = holders_of_infinity(model)
