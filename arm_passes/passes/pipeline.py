@@ -24,6 +24,7 @@ from arm_passes.passes.ethos_u import (
     kept_sums,
     large_average_pools,
     leading_scalars,
+    long_dilations,
     long_gathers,
     long_sums,
     refusals,
@@ -361,6 +362,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(channel_groups.SplitIntoWideGroupsPass, when=When.WIDE_GROUPS),
         # Around vela's faults; see docs/ethos-u.md. First those that add slices, joins and transposes.
         Row(refusals.DeclineForVelaPass, when=When.ETHOS_U),
+        Row(long_dilations.SpreadKernelsPass, when=When.ETHOS_U),
         Row(kept_sums.SplitStridedConvolutionsPass, when=When.BUFFERED_WEIGHTS),
         Row(cached_biases.DistinguishWeightsPass, when=When.ETHOS_U),
         Row(wide_padding.PadExplicitlyPass, when=When.ETHOS_U),

@@ -86,6 +86,7 @@ FAULTS = {
     ),
     "gapped_transposed_convs": Program(lambda: nn.ConvTranspose2d(64, 1, 1, (1, 9)), (1, 64, 1, 40)),
     "large_average_pools": Program(lambda: nn.AvgPool2d(9, 1, 4, count_include_pad=False), (2, 2, 10, 10)),
+    "long_dilations": Program(lambda: nn.Conv1d(1, 1, 3, 2, 0, 2), (1, 1, 70_001)),
     "long_gathers": Program(of(lambda x: x[:5].index_select(0, (x[:, 0] > 0).int())), (70_000, 2)),
     "long_sums": Program(of(lambda x: (x + 1).sum(1)), (1, 70_000)),
     "leading_scalars": Program(of(lambda x: x[:1, :, :1, :1].abs() * x), (6, 1, 10, 8, 1), U55),

@@ -3,6 +3,7 @@
 Vela's first step is to remove each ``RESHAPE``, so operators with one between them are neighbours to it.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch.nn.functional as F
@@ -153,12 +154,17 @@ def sliced(build: Builder, x: Node, axis: int, part: range) -> Node:
     return build(tosa.SLICE.default, x, shape_constant(build, starts), shape_constant(build, sizes))
 
 
+def changed_weights(program: ExportedProgram, weight: Any, change: Callable[[Any], Any]) -> Node:
+    """A new constant, which ``change`` makes of the values of ``weight``."""
+    data = constant_data(program, weight)
+    changed = add_constant(program, weight.name, lambda: change(data))
+    changed.meta.update({key: weight.meta[key] for key in [SPECIAL_DTYPE] if key in weight.meta})
+    return changed
+
+
 def with_zeros(program: ExportedProgram, weight: Any, amounts: list[int]) -> Node:
     """A new constant: ``weight`` with zeros around it. ``amounts`` are as for ``F.pad``."""
-    data = constant_data(program, weight)
-    larger = add_constant(program, weight.name, lambda: F.pad(data, amounts))
-    larger.meta.update({key: weight.meta[key] for key in [SPECIAL_DTYPE] if key in weight.meta})
-    return larger
+    return changed_weights(program, weight, lambda data: F.pad(data, amounts))
 
 
 def parts_of(length: int, most: int) -> list[range]:
