@@ -115,6 +115,7 @@ class DecomposeUnknownPass(Respelling):
     def rewrite(self, node: Node, build: Builder) -> Node:
         recorder = _Recorder(build)
         args, kwargs = map_arg((node.args, node.kwargs), recorder.value_of)
+        args = tuple(list(x) if isinstance(x, list) else x for x in args)  # A definition may edit a list.
         try:
             values = recorder.__torch_dispatch__(node.target, (), args, kwargs)
         except RuntimeError as error:  # Such as a definition that branches on the data.

@@ -35,6 +35,15 @@ def test_one_delegate(executor, case, target, static):
     check_one_delegate(executor, case, target, static, least_sqnr=10)
 
 
+def test_a_definition_that_edits_its_list(executor, quick_observers):
+    def masked_rows(x):
+        return torch.ops.aten._unsafe_masked_index(x, x[:3] > 0, [torch.tensor([2, 0, 9])], 0.5)
+
+    harness.check(
+        executor, case("rows", masked_rows, (4, 8), ranges={}), harness.INT8, static=True, delegated=None
+    )
+
+
 _ROW = torch.ones(8)
 
 
