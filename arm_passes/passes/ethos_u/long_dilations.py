@@ -1,7 +1,8 @@
-"""A convolution along more than 65,536 elements, whose stride is a multiple of its dilation
+"""A dilated convolution along more than 65,536 elements
 -> the same without dilation, and with zeros between the taps of its kernel
 
-Vela 5.2.0 splits the long axis into blocks, and the last results of each block are wrong.
+Vela 5.2.0 splits the long axis into blocks. The last results of each block are wrong if the stride is a
+multiple of the dilation, and on the U55 for any dilation of 2.
 """
 
 from functools import partial
@@ -16,10 +17,15 @@ from arm_passes.passes.ethos_u.vela_graph import (
     CONVOLUTIONS,
     LONGEST_AXIS,
     changed_weights,
+    is_u85,
     kind_of,
     listed,
     sizes_of,
 )
+
+
+def _is_faulty(stride: int, dilation: int) -> bool:
+    return dilation > 1 and (stride % dilation == 0 or (dilation == 2 and not is_u85()))
 
 
 def _faulty_axes(conv: Node) -> list[int]:
@@ -29,7 +35,7 @@ def _faulty_axes(conv: Node) -> list[int]:
     return [
         axis
         for axis, (size, step, gap) in enumerate(zip(sizes, stride, dilation, strict=True))
-        if gap > 1 and step % gap == 0 and size + sum(pad[2 * axis : 2 * axis + 2]) > LONGEST_AXIS
+        if _is_faulty(step, gap) and size + sum(pad[2 * axis : 2 * axis + 2]) > LONGEST_AXIS
     ]
 
 
