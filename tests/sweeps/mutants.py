@@ -68,7 +68,7 @@ MUTANTS = [
     (
         "operators.mean",
         "total, reduced_count(node))",
-        "total, torch.sym_min(reduced_count(node), 19))",
+        "total, __import__('torch').sym_min(reduced_count(node), 19))",
         "mean",
         "float",
     ),
