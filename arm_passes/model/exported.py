@@ -156,6 +156,7 @@ def export_like(model: Model, module: torch.nn.Module) -> ExportedProgram:
 
     try:
         return export(named=True)
-    except UserError:
-        # Ranges from Dim.AUTO come with guards, which named dimensions refuse.
+    except (UserError, AssertionError):
+        # Ranges from Dim.AUTO come with guards, which named dimensions refuse. torch fails an assertion
+        # while it words that refusal, if a guard's bound is a fraction.
         return keep_size_one(export(named=False), model.space)
