@@ -77,7 +77,14 @@ def _breaks_no_other_guard(program, inputs):
     )
     values = {symbol: sympy.Integer(size) for symbol, size in sizes.items()}
     broken = [x for guard in env.guards if (x := env.replace(guard.expr)).xreplace(values) == sympy.false]
-    return all(isinstance(x, sympy.Ne | sympy.Ge) and x.lhs.xreplace(values) == 1 for x in broken)
+    return all(_says_not_one(x, values) for x in broken)
+
+
+def _says_not_one(guard, values):
+    """``a != a * k``, which compares two strides, is a way of saying ``k != 1``."""
+    if isinstance(guard, sympy.Ne) and sympy.denom(guard.rhs / guard.lhs) == 1:
+        return True
+    return isinstance(guard, sympy.Ne | sympy.Ge) and guard.lhs.xreplace(values) == 1
 
 
 def quantize(program, target, samples, classes=arm_passes, original=None, least_sqnr=LEAST_SQNR):
