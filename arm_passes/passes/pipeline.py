@@ -83,6 +83,7 @@ from arm_passes.passes.operators import (
 )
 from arm_passes.passes.pools import avg_pool, ceil_pool, max_pool, single_window, window_pools
 from arm_passes.passes.prepare import (
+    addmm,
     aliases,
     arguments,
     composites,
@@ -205,6 +206,7 @@ TABLE: dict[Stage, list[Row]] = {
         # It folds its scales into the linears, and the norms then read what it has stored.
         Row(residuals.ScaleResidualChannelsPass, when=When.SIXTEEN_BITS),
         Row(norms.DivideNormsByPeakPass, when=When.SIXTEEN_BITS),
+        Row(addmm.SplitAddmmPass),  # Those that have not become linears.
         # It adds no operator, and must come after each pass that computes something from a parameter.
         Row(computed.HideComputedParametersPass, when=When.TRAINING),
     ],

@@ -107,11 +107,15 @@ def _data(value: Any) -> Any:
 def _must_stay_an_attribute(node: Node) -> bool:
     """ExportPass renames a tensor, which parts an updated buffer's readers from its writer.
 
-    It also passes the real tensor on, to which torch 2.13's ``floor_divide`` gives symbolic sizes.
+    It also passes the real tensor on, to which torch 2.13's ``floor_divide`` gives symbolic sizes, and
+    on which stock's replacement of a Scalar overload crashes.
     """
     aten = torch.ops.aten
     is_written = any(user.target is aten.copy_.default and user.args[0] is node for user in node.users)
-    return is_written or any(user.target is aten.floor_divide.default for user in node.users)
+    return is_written or any(
+        user.target is aten.floor_divide.default or str(user.target).endswith(".Scalar")
+        for user in node.users
+    )
 
 
 class _Replay(ExportPass):
