@@ -13,7 +13,8 @@ import grimp
 import arm_passes
 from arm_passes.passes.pipeline import TABLE
 
-SOURCES = sorted(Path(arm_passes.__file__).parent.rglob("*.py"))
+PACKAGE = Path(arm_passes.__file__).parent
+SOURCES = sorted(PACKAGE.rglob("*.py"))
 
 
 def test_no_import_cycle():
@@ -54,7 +55,8 @@ def test_no_pass_imports_from_another():
 
 def test_private_modules_are_imported_in_upstream_only():
     private = re.compile(r"^\s*(from|import) (torch|torchao|executorch)\S*(\._| import _)", re.MULTILINE)
-    assert {each.parent.name for each in SOURCES if private.search(each.read_text())} == {"upstream"}
+    users = [each.relative_to(PACKAGE) for each in SOURCES if private.search(each.read_text())]
+    assert {each.parts[0] for each in users} == {"upstream"}
 
 
 def test_the_command_and_the_manifest_need_no_torch():

@@ -14,7 +14,7 @@ from arm_passes.symbolic.guards import GuardError
 EXPECTED = (Declined, GuardError, NoProducerError)
 
 # These modules run on behalf of any pass, so their frames do not tell whose error it is.
-_CARRIERS = ("arm_passes.upstream.retrace", "executorch.backends.arm._passes.arm_pass")
+_CARRIERS = ("arm_passes.upstream.tracing.retrace", "executorch.backends.arm._passes.arm_pass")
 
 
 def _modules(error: BaseException) -> list[str]:

@@ -24,12 +24,8 @@ from arm_passes.passes.ethos_u import (
     kept_sums,
     large_average_pools,
     leading_scalars,
-    long_dilations,
-    long_gathers,
-    long_sums,
     refusals,
     unread_inputs,
-    wide_copies,
     wide_padding,
 )
 from arm_passes.passes.ethos_u.copies import (
@@ -47,11 +43,13 @@ from arm_passes.passes.ethos_u.copies import (
     u55_rescales,
     widened_results,
 )
+from arm_passes.passes.ethos_u.long_axes import long_dilations, long_gathers, long_sums, wide_copies
 from arm_passes.passes.integers import arithmetic, in_float, int64, narrow_inputs, positions, promotion
 from arm_passes.passes.layout import channels_last, inferred_sizes, optimize, repeated_inputs
 from arm_passes.passes.masks import attention, mask_fills
 from arm_passes.passes.numerics import (
     accumulators,
+    addmm,
     batch_norm,
     duplicates,
     elementary,
@@ -83,7 +81,6 @@ from arm_passes.passes.operators import (
 )
 from arm_passes.passes.pools import avg_pool, ceil_pool, max_pool, single_window, window_pools
 from arm_passes.passes.prepare import (
-    addmm,
     aliases,
     arguments,
     composites,

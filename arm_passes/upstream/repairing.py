@@ -7,7 +7,7 @@ from typing import Any
 
 from arm_passes.symbolic.user_passes import Repairs
 from arm_passes.upstream.arm import imported
-from arm_passes.upstream.caches import collecting_rarely
+from arm_passes.upstream.tracing.caches import collecting_rarely
 
 
 @cache

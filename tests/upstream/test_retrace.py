@@ -10,7 +10,7 @@ from torch import nn
 
 from arm_passes.lowering.pipeline.driver import observing
 from arm_passes.lowering.pipeline.observer import Observer
-from arm_passes.upstream import fake_results
+from arm_passes.upstream.tracing import fake_results
 from tests import corpus, harness
 from tests.lowering import blocks
 from tests.sweeps import check_lowering

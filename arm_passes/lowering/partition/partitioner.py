@@ -24,11 +24,11 @@ from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
 from arm_passes.symbolic.names import in_plain_words
 from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
 from arm_passes.upstream import exir
-from arm_passes.upstream.caches import drop_dead_entries
 from arm_passes.upstream.hooks import HookedPartitioner
 from arm_passes.upstream.older_releases import HAS_PRE_DECOMPOSITION_HOOK
 from arm_passes.upstream.release import check_vela
-from arm_passes.upstream.retrace import with_generated_code
+from arm_passes.upstream.tracing.caches import drop_dead_entries
+from arm_passes.upstream.tracing.retrace import with_generated_code
 
 
 def _hold_ranges(program: ExportedProgram) -> None:

@@ -13,7 +13,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from arm_passes.passes.base.known_values import state_of
 from arm_passes.passes.base.nodes import is_tensor
 from arm_passes.symbolic.raw import graph_modules
-from arm_passes.upstream.retrace import copy_of, with_generated_code
+from arm_passes.upstream.tracing.retrace import copy_of, with_generated_code
 
 
 class _AtConvert(PlaceholderObserver):

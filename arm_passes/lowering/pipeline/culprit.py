@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.lowering.fallback import is_operator
 from arm_passes.lowering.provenance import named_nodes
-from arm_passes.upstream import retrace
+from arm_passes.upstream.tracing import retrace
 
 
 def find_culprit(

@@ -28,12 +28,13 @@ from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.symbolic.raw import graph_modules
-from arm_passes.upstream import exir, retrace, seams
+from arm_passes.upstream import exir, seams
 from arm_passes.upstream.arm import missing
-from arm_passes.upstream.caches import collecting_rarely
 from arm_passes.upstream.dumps import collecting_dumps, write_dumps
-from arm_passes.upstream.fake_results import reusing_fake_results
 from arm_passes.upstream.release import UnsupportedReleaseError
+from arm_passes.upstream.tracing import retrace
+from arm_passes.upstream.tracing.caches import collecting_rarely
+from arm_passes.upstream.tracing.fake_results import reusing_fake_results
 
 _stage: ContextVar[Stage | None] = ContextVar("stage", default=None)
 _stop_at_tosa: ContextVar[bool] = ContextVar("stop_at_tosa", default=False)

@@ -16,7 +16,7 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 from arm_passes.passes.base.kinds import JOINS, MOVES, SPLITS
 from arm_passes.passes.base.nodes import first_input, operator_of
 from arm_passes.symbolic.canonical import is_size_node
-from arm_passes.upstream.fake_results import fresh_like
+from arm_passes.upstream.tracing.fake_results import fresh_like
 
 
 def _is_move(node: Node) -> bool:

@@ -27,10 +27,10 @@ from arm_passes.symbolic.ranges import declare_ranges, example_value, shape_env_
 from arm_passes.symbolic.raw import all_nodes, graph_modules
 from arm_passes.upstream.arm import ANNOTATION_INFO
 from arm_passes.upstream.hooks import HookedQuantizer
-from arm_passes.upstream.retrace import with_generated_code
 from arm_passes.upstream.seams import is_preparing_to_train
 from arm_passes.upstream.shared_observers import root_groups_at_own_specs
 from arm_passes.upstream.torch_private import INPUT_CHECK
+from arm_passes.upstream.tracing.retrace import with_generated_code
 
 
 def _unknown(*args: Any, **kwargs: Any) -> None:

@@ -14,8 +14,8 @@ from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import Size, example_value
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import CAST, SPECIAL_DTYPE, TosaValueError, aten_op, edge
-from arm_passes.upstream.fake_results import fake_call
 from arm_passes.upstream.torch_private import detect_fake_mode, enable_python_dispatcher, schema_of
+from arm_passes.upstream.tracing.fake_results import fake_call
 
 QPARAMS = ("input_qparams", "output_qparams")
 

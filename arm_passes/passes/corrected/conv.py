@@ -17,7 +17,7 @@ from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import Size, shape_env_of
 from arm_passes.upstream.arm import SaturatingConv
 from arm_passes.upstream.hooks import HookedRewriteConv
-from arm_passes.upstream.retrace import sizes_as_nodes
+from arm_passes.upstream.tracing.retrace import sizes_as_nodes
 
 
 def _trailing_padding(size: Size, *window: Any) -> Size:

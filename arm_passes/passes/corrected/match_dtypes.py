@@ -10,8 +10,8 @@ from typing import Any
 from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule
 
-from arm_passes.upstream import retrace
 from arm_passes.upstream.arm import edge, stock_pass
+from arm_passes.upstream.tracing import retrace
 
 _Stock: Any = stock_pass("MatchArgDtypePass")
 

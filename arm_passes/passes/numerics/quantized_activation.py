@@ -12,8 +12,8 @@ from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.nodes import operands
 from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge, stock_pass
-from arm_passes.upstream.fake_results import fresh_like
 from arm_passes.upstream.hooks import is_fuseable_input
+from arm_passes.upstream.tracing.fake_results import fresh_like
 
 _Stock: Any = stock_pass("FuseQuantizedActivationPass")
 

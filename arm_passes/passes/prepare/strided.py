@@ -15,7 +15,7 @@ from arm_passes.passes.base.quantized import is_computable
 from arm_passes.passes.base.rewrite import LEAVE, TAKE, Answer, Builder, Respelling, Rewrite
 from arm_passes.symbolic.ranges import always_equal, example_value
 from arm_passes.upstream.arm import edge
-from arm_passes.upstream.fake_results import shares_storage
+from arm_passes.upstream.tracing.fake_results import shares_storage
 
 
 def _owner(view: Node) -> Node:

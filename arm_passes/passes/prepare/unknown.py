@@ -17,7 +17,6 @@ from arm_passes.passes.base.nodes import aten, is_tensor, operator_of, same_shap
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Respelling
 from arm_passes.passes.masks.infinities import carriers_of_infinity
 from arm_passes.upstream.arm import QUANTIZABLE, aten_op
-from arm_passes.upstream.fake_results import fresh_like
 from arm_passes.upstream.torch_private import (
     TorchDispatchMode,
     decomposition_of,
@@ -25,6 +24,7 @@ from arm_passes.upstream.torch_private import (
     real_tensors,
     schema_of,
 )
+from arm_passes.upstream.tracing.fake_results import fresh_like
 
 # A pass of Arm's or of ours takes these apart later, or has left them whole on purpose.
 _LEFT_TO_OTHERS = {"adaptive_max_pool2d", "add", "div", "dropout", "full_like", "masked_fill", "mul", "pow"}

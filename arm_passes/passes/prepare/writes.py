@@ -19,8 +19,8 @@ from arm_passes.passes.base.nodes import aten, dtype_of, is_float, is_tensor, op
 from arm_passes.passes.base.rewrite import Builder, GraphPass
 from arm_passes.passes.base.slices import offset_of, padded
 from arm_passes.symbolic.ranges import Size, bounds
-from arm_passes.upstream.fake_results import fresh_like, shares_storage
 from arm_passes.upstream.torch_private import overload_of, schema_of
+from arm_passes.upstream.tracing.fake_results import fresh_like, shares_storage
 
 _RESHAPES = COPIES | RESHAPES | {"dropout", "to", "type_as"}
 

@@ -5,7 +5,7 @@ import torch
 
 from arm_passes.lowering.pipeline.culprit import find_culprit
 from arm_passes.symbolic.raw import all_nodes
-from arm_passes.upstream.retrace import copy_of
+from arm_passes.upstream.tracing.retrace import copy_of
 from tests.corpus import One
 
 aten = torch.ops.aten

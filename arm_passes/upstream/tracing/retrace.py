@@ -27,7 +27,7 @@ from arm_passes.symbolic import materialize_symints
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import aten_op
-from arm_passes.upstream.fake_results import PLAIN, fake_call, replaying
+from arm_passes.upstream.tracing.fake_results import PLAIN, fake_call, replaying
 
 _INHERITED = ("stack_trace", *_COPY_META_FIELDS)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from arm_passes.passes.ethos_u.long_sums import SumInPartsPass
+from arm_passes.passes.ethos_u.long_axes.long_sums import SumInPartsPass
 from patches.vela.faults import FAULTS, U85, Program, of
 
 OTHERS = {

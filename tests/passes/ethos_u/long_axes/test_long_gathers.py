@@ -3,7 +3,7 @@
 import pytest
 from torch import nn
 
-from arm_passes.passes.ethos_u.long_gathers import SplitLongGathersPass
+from arm_passes.passes.ethos_u.long_axes.long_gathers import SplitLongGathersPass
 from patches.vela.faults import FAULTS, U85, Program
 
 OTHERS = {

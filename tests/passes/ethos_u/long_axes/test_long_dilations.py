@@ -3,7 +3,7 @@
 import pytest
 from torch import nn
 
-from arm_passes.passes.ethos_u.long_dilations import SpreadKernelsPass
+from arm_passes.passes.ethos_u.long_axes.long_dilations import SpreadKernelsPass
 from patches.vela.faults import FAULTS, U55, U85, Program
 
 OTHERS = {

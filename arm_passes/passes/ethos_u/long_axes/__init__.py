@@ -1,0 +1,1 @@
+"""Workarounds for axes that are longer than the NPU can count."""

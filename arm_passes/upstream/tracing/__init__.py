@@ -1,0 +1,1 @@
+"""Makes the tracing inside a lowering cheap, in time and in memory."""
