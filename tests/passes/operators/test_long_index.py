@@ -1,11 +1,14 @@
 """A long constant index costs one operator."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch import nn
 
 from arm_passes import CpuFallbackWarning
 from arm_passes.passes.operators.long_index import MOST_SLICES
+from arm_passes.upstream.arm import RELEASE
 from tests import harness, streams
 from tests.corpus import Case
 
@@ -34,7 +37,8 @@ def test_on_the_u85(executor, quick_observers):
 
 def test_the_u55_declines_it(executor, quick_observers):
     inputs = (torch.randn(2, 50),)
-    with pytest.warns(CpuFallbackWarning, match="no gather"):
+    # Earlier releases refuse the operator themselves.
+    with pytest.warns(CpuFallbackWarning, match="no gather") if RELEASE >= (1, 6) else nullcontext():
         made = streams.build(Picks(70_000), inputs, streams.U55)
     streams.assert_right(executor, made, inputs)
     assert "aten.index_select.default" in [each.operator for each in made.partitioner.cpu_operators]
