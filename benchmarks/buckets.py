@@ -1,6 +1,6 @@
 """What buckets cost: the time to build them, and their bytes and cycles with and without shared weights."""
 
-import time
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -91,14 +91,19 @@ def _decomposed_once(
     return assemble(methods, outline_of(model, [Part(model, converted, {})], target, Packing()), Packing())
 
 
+def _cpu_seconds() -> float:
+    """With those of finished child processes, since vela runs in one."""
+    return sum(os.times()[:4])
+
+
 def build_time() -> None:
     """16 buckets of the small CNN for the U85."""
     shapes, results = [(1, 3, side, side) for side in range(32, 160, 8)], []
     for build in (_decomposed_once, _each_from_the_start):
-        program, start = _export(small_cnn, 16), time.process_time()
+        program, start = _export(small_cnn, 16), _cpu_seconds()
         with muted():
             result = build(program, EthosUCompileSpec("ethos-u85-256"), shapes)
-        results.append((time.process_time() - start, _cycles(result)))
+        results.append((_cpu_seconds() - start, _cycles(result)))
     (ours, cycles), (theirs, due) = results
     most = max(a / b for a, b in zip(cycles, due, strict=True))
     print(f"16 buckets against each from the start: time {ours / theirs:.2f}, cycles at most {most:.3f}")

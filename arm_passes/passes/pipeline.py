@@ -54,6 +54,7 @@ from arm_passes.passes.numerics import (
     duplicates,
     elementary,
     exact_tables,
+    float_sums,
     half_precision,
     infinite_values,
     large_scales,
@@ -322,6 +323,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(elementary.GuardSquareRootsPass, "DecomposeSqrtPass"),  # Stock's formulas have added theirs.
         # Before stock computes constants, since it leaves a constant ``arange``.
         Row(arange.DecomposeDynamicArangePass, "DecomposeDynamicFullPass", DYNAMIC),
+        Row(float_sums.SumInStagesPass, "DecomposeSumPass"),  # Every formula has added its sums by then.
         Row(DROP, "FuseConsecutiveRescalesPass"),  # It drops the saturation between two int8 operators.
         # Not earlier: TOSA operators check dtypes, and int8 values are traced as float until
         # InsertTableOpsPass has run.

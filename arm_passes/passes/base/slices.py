@@ -1,6 +1,7 @@
 """Slicing and padding by amounts that vary with the size, in as few copies as the ranges allow."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch.fx import Node
@@ -8,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from arm_passes.passes.base.builder import Builder
 from arm_passes.passes.base.nodes import aten, operands, shape_of
-from arm_passes.symbolic.canonical import touches_dynamic
+from arm_passes.symbolic.canonical import has_dynamic_shapes, touches_dynamic
 from arm_passes.symbolic.ranges import (
     LARGEST_SIZE,
     Size,
@@ -18,9 +19,16 @@ from arm_passes.symbolic.ranges import (
     settled,
     smaller,
 )
-from arm_passes.upstream.arm import edge, tosa
+from arm_passes.upstream.arm import SPECIAL_DTYPE, TosaSpecialDtype, edge, tosa
 
 _MOST_SPARE = 64
+
+
+def shape_constant(build: Builder, values: Sequence[Size]) -> Node:
+    """Fixed sizes as an operand of a TOSA operator."""
+    node = build(tosa.CONST_SHAPE.default, values)
+    node.meta[SPECIAL_DTYPE] = TosaSpecialDtype.SHAPE
+    return node
 
 
 def _padding_for(margin: Size) -> Size:
@@ -45,7 +53,9 @@ def fit(build: Builder, x: Node, margins: dict[int, tuple[Size, Size]], value: f
         sizes.append(size + before + after)
         crops |= min(bounds(before)[0], bounds(after)[0]) < 0
     if any(bounds(amount)[1] > 0 for amount in padding):
-        x = build(tosa.PAD.default, x, padding, value=value)
+        # Only a dynamic graph has a later pass that turns a list into a shape.
+        amounts = padding if has_dynamic_shapes(x.graph) else shape_constant(build, padding)
+        x = build(tosa.PAD.default, x, amounts, value=value)
     if not crops:
         return x
     if x.target == tosa.SLICE.default and isinstance(x.args[1], list):  # Merge the two slices into one.

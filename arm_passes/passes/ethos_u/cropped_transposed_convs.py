@@ -8,11 +8,11 @@ from torch.fx import Node
 
 from arm_passes.passes.base.nodes import first_input, input_qparams
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
+from arm_passes.passes.base.slices import shape_constant
 from arm_passes.passes.ethos_u.vela_graph import (
     kind_of,
     listed,
     reshaped,
-    shape_constant,
     sizes_of,
     source_of,
 )

@@ -13,7 +13,8 @@ from torch.fx import Node
 from arm_passes.passes.base.builder import Builder
 from arm_passes.passes.base.constants import add_constant, constant_data
 from arm_passes.passes.base.nodes import first_input, operands, operator_of, shape_of
-from arm_passes.upstream.arm import SPECIAL_DTYPE, TosaSpecialDtype, current_spec, tosa
+from arm_passes.passes.base.slices import shape_constant
+from arm_passes.upstream.arm import SPECIAL_DTYPE, current_spec, tosa
 from arm_passes.upstream.older_releases import LATE_TOSA_NAMES
 
 LONGEST_AXIS = 65_536
@@ -136,12 +137,6 @@ def divides_apart(node: Node) -> bool:
         return False
     window = window_of(node)
     return any(window.pad) and (max(window.kernel) > 8 or max(window.stride) > 3)
-
-
-def shape_constant(build: Builder, values: list[int]) -> Node:
-    node = build(tosa.CONST_SHAPE.default, values)
-    node.meta[SPECIAL_DTYPE] = TosaSpecialDtype.SHAPE
-    return node
 
 
 def reshaped(build: Builder, x: Node, shape: list[int]) -> Node:

@@ -15,6 +15,7 @@ from torch.fx import Node
 
 from arm_passes.passes.base.nodes import dtype_of, first_input, input_qparams
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
+from arm_passes.passes.base.slices import shape_constant
 from arm_passes.passes.ethos_u.vela_graph import (
     CONVOLUTIONS,
     POOLS,
@@ -22,7 +23,6 @@ from arm_passes.passes.ethos_u.vela_graph import (
     copied,
     kind_of,
     listed,
-    shape_constant,
     sizes_of,
 )
 from arm_passes.upstream.arm import tosa

@@ -7,12 +7,12 @@ from torch import nn
 from torch.export import Dim
 
 from arm_passes.passes.numerics.accumulators import SplitLongSumsPass
-from tests import harness
+from tests import harness, streams
 from tests.assumptions.probe import Probe, check
 from tests.case_kinds import unbounded
-from tests.corpus import Two, _layers
+from tests.corpus import One, Two, _layers, _one
 from tests.harness import INT8
-from tests.passes.checks import changing, check_declined
+from tests.passes.checks import changing, check_declined, check_whole
 
 
 def test_a_long_product_is_split(executor, quick_observers):
@@ -30,6 +30,22 @@ def test_a_long_product_is_split(executor, quick_observers):
     assert lowering.cpu_targets == [] and lowering.manager.to_executorch().buffer
     for inputs in samples:
         harness.assert_matches(executor, lowering, program, quantized, inputs)
+
+
+def _long_product(x):
+    """Only the first term is not zero, so a wrong padding shows. The zero points are -128."""
+    left, right = (F.pad(each.float(), (1, 0), value=1.0) for each in (x > 0, x <= 0))
+    return left @ right.mT
+
+
+def test_a_static_one_that_needs_padding(executor, quick_observers):
+    with changing(SplitLongSumsPass):
+        check_whole(executor, _one("", _long_product, (2, 1, 70_000), {}), INT8, static=True)
+
+
+@pytest.mark.slow
+def test_on_the_u85(executor, quick_observers):
+    streams.check(executor, One(_long_product), (2, 1, 70_000))
 
 
 @pytest.mark.parametrize("function", [lambda x: x.mT @ x, lambda x: x.sum(1)], ids=["product", "sum"])
