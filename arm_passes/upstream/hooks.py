@@ -125,6 +125,22 @@ class HookedPropagateUp(stock_pass("PropagateViewCopyPermuteUpPass")):  # type: 
         return self.may_rebuild(next_node) and super()._maybe_split_upwards_cat_fanout(node, next_node)
 
 
+class HookedPropagateDown(stock_pass("PropagateViewCopyPermuteDownPass")):  # type: ignore[misc]
+    """Moves a transpose below a region of elementwise operators only if it ``may_pass_over`` that.
+
+    Releases before 1.6 make no such move.
+    """
+
+    def may_pass_over(self, transpose: Any, region: list[Any]) -> bool:
+        raise NotImplementedError
+
+    def _plan_pointwise_region_move(self, node: Any) -> Any:
+        plan = super()._plan_pointwise_region_move(node)
+        return (
+            plan if plan and self.may_pass_over(node, [each for each, _ in plan.nodes_and_shapes]) else None
+        )
+
+
 class HookedFoldScale(stock_pass("FoldScalarMulIntoConvPass")):  # type: ignore[misc]
     """Folds a factor into a convolution only if ``may_fold`` it."""
 
