@@ -137,9 +137,19 @@ def _declared_sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> ra
 
 
 def _sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> Sequence[int]:
-    declared, key = _declared(shape_env), (symbol, _declared_sizes(symbol, shape_env, least))
+    """With a ``least`` of 2, the sizes as torch sees them: no tensor has an axis of 1 that varies.
+
+    The runtime does not refuse an input whose feature map shrinks to 1, so a ``least`` of 1 includes it.
+    """
+    sizes, has_maximum = _declared_sizes(symbol, shape_env, least), declared_range(symbol, shape_env)[1]
+    declared, key = _declared(shape_env), (symbol, sizes, least)
     if key not in declared.allowed:
-        declared.allowed[key] = _allowed_by_export(*key, export_guards(shape_env))
+        guards = export_guards(shape_env)
+        if least == 1 and has_maximum:
+            # torch says "not 1" as `x >= 2`, as `x != 1`, and as an inequality of two strides.
+            kept = (each for each in guards if not isinstance(each, sympy.Ne))
+            guards = [sympy.Ge(each.lhs, 1) if _says_not_one(each) else each for each in kept]  # type: ignore[attr-defined]
+        declared.allowed[key] = _allowed_by_export(symbol, sizes, guards)
     return declared.allowed[key]
 
 

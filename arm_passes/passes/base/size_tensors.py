@@ -11,7 +11,7 @@ from arm_passes.passes.base.kinds import ARITHMETIC, COMPARISONS
 from arm_passes.passes.base.nodes import dtype_of, shape_of
 from arm_passes.passes.base.rewrite import Declined
 from arm_passes.symbolic import materialize_symints
-from arm_passes.symbolic.ranges import Size, affine, bounds
+from arm_passes.symbolic.ranges import Size, bounds
 from arm_passes.upstream.arm import CAST, current_spec, edge, tosa
 
 TENSOR_FORMS = {getattr(edge, name).Scalar: getattr(edge, name).Tensor for name in ARITHMETIC | COMPARISONS}
@@ -39,9 +39,7 @@ def _count(build: Builder, size: torch.SymInt, dtype: torch.dtype) -> Node:
 
 
 def _sum_of_ones(build: Builder, size: Size, dtype: torch.dtype) -> Node:
-    # A tensor cannot be empty. Export assumes that no size ``q + 1`` is 1, and so hides that ``q`` can be 0.
-    is_plain = isinstance(size, int) or affine(size.node.expr)
-    shift = 1 - min(bounds(size)[0], 1 if is_plain else 0)
+    shift = 1 - min(bounds(size)[0], 1)  # A tensor cannot be empty.
     ones = build(edge.repeat.default, build.constant(1, dtype), [size + shift])
     total = build(edge.sum.dim_IntList, ones, [0], True, dtype=dtype)
     return build(edge.sub.Tensor, total, build.constant(shift, dtype)) if shift else total

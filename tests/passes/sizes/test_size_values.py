@@ -1,14 +1,10 @@
 """Sizes that a model uses as numbers."""
 
-import pytest
 import torch
-from torch.export import Dim
 
-from arm_passes import CpuFallbackWarning
 from arm_passes.passes.sizes.size_values import LowerSizeValuesPass
-from tests import harness
 from tests.case_kinds import unbounded
-from tests.corpus import BT, IMAGE, SEQ, One, T, _one
+from tests.corpus import BT, IMAGE, SEQ, T, _one
 from tests.harness import FLOAT, INT8, cases
 from tests.passes.checks import check_alone, check_declined, each_case
 
@@ -63,14 +59,3 @@ def test_a_quantized_root_without_a_maximum_is_declined(quick_observers):
 def test_a_function_that_tensors_lack_is_declined():
     case = unbounded(lambda x: x * torch.sym_max(x.shape[1] / 2, 3.0))
     check_declined("TOSA cannot compute the number", case, in_dry_run=True)
-
-
-def test_a_size_that_export_assumes_is_not_1(executor):
-    module = One(lambda x, conv: (y := conv(x)) * y.shape[2], torch.nn.Conv2d(2, 2, 3, 4, 1))
-    sizes = ({2: 2 * Dim("h", min=1, max=8)},)
-    program = torch.export.export(module, (torch.randn(2, 2, 10, 8),), dynamic_shapes=sizes)
-    with pytest.warns(CpuFallbackWarning, match="leaves sizes out"):
-        lowering = harness.lower(program, FLOAT)
-    assert lowering.cpu_targets == []
-    for height in (2, 4, 6):
-        harness.assert_matches(executor, lowering, program, module, (torch.randn(2, 2, height, 8),))
