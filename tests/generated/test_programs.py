@@ -41,8 +41,12 @@ def check(executor, exported, module, samples, target, export, tally=lambda *_: 
 
 def test_generated_program(executor, quick_observers, tally, seed):
     case = draw_program(seed)
-    print(case.name)
     assert case.kind == kind_of(seed)[0]
+    check_program(executor, tally, case, seed)
+
+
+def check_program(executor, tally, case, seed):
+    print(case.name)
 
     def prepare():
         exported, module, sizes = harness.prepare(case, harness.FLOAT, static=not case.ranges, narrowed=True)
