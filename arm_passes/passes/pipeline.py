@@ -45,7 +45,7 @@ from arm_passes.passes.ethos_u.copies import (
 )
 from arm_passes.passes.ethos_u.long_axes import long_dilations, long_gathers, long_sums, wide_copies
 from arm_passes.passes.integers import arithmetic, in_float, int64, narrow_inputs, positions, promotion
-from arm_passes.passes.layout import channels_last, crossed_slices, inferred_sizes, optimize, repeated_inputs
+from arm_passes.passes.layout import channels_last, inferred_sizes, optimize, propagation
 from arm_passes.passes.masks import attention, mask_fills
 from arm_passes.passes.numerics import (
     accumulators,
@@ -268,8 +268,8 @@ TABLE: dict[Stage, list[Row]] = {
         Row(quantized_activation.FuseQuantizedActivationPass, INSTEAD),
         Row(duplicates.FuseDuplicateUsersPass, INSTEAD),
         Row(infinite_values.FoldScalarMulIntoConvPass, INSTEAD),
-        Row(repeated_inputs.PropagateViewCopyPermuteUpPass, INSTEAD),
-        Row(crossed_slices.PropagateViewCopyPermuteDownPass, INSTEAD),
+        Row(propagation.PropagateViewCopyPermuteUpPass, INSTEAD),
+        Row(propagation.PropagateViewCopyPermuteDownPass, INSTEAD),
         Row(in_float.InsertDataLayoutCastsPass, INSTEAD),
         Row(avg_pool.RewriteAvgPool2dPass, INSTEAD),
         Row(channels_last.NormalizeDelegateIOLayoutPass, INSTEAD),

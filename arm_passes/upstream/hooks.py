@@ -20,6 +20,7 @@ for _hook in ("_tag_module", "_create_operator_support"):
 stock_pass("FoldScalarMulIntoConvPass._get_scale_tensor")
 stock_pass("FuseDuplicateUsersPass._build_user_signature")
 stock_pass("PropagateViewCopyPermuteUpPass._maybe_split_upwards_cat_fanout")
+stock_pass("PropagateViewCopyPermuteUpPass._maybe_swap_slice_view_args")
 is_fuseable_input = stock_pass("FuseQuantizedActivationPass._is_fuseable_input")
 
 
@@ -116,10 +117,18 @@ class HookedFuseDuplicates(stock_pass("FuseDuplicateUsersPass")):  # type: ignor
 
 
 class HookedPropagateUp(stock_pass("PropagateViewCopyPermuteUpPass")):  # type: ignore[misc]
-    """Moves a transpose above a ``cat`` only if ``may_rebuild`` that."""
+    """Asks before it moves a transpose above a ``cat``, or a view above a slice."""
 
     def may_rebuild(self, node: Any) -> bool:
         raise NotImplementedError
+
+    def may_view_first(self, cut: Any, shape: Any, arguments: Any) -> bool:
+        """Whether a view of ``shape``, and then a slice by ``arguments``, may stand for the slice ``cut``."""
+        raise NotImplementedError
+
+    def _maybe_swap_slice_view_args(self, node: Any, next_node: Any, *rest: Any) -> Any:
+        swap = super()._maybe_swap_slice_view_args(node, next_node, *rest)
+        return swap if swap and self.may_view_first(next_node, swap[0][1], swap[1][1:]) else None
 
     def _maybe_split_upwards_cat_fanout(self, node: Any, next_node: Any) -> bool:
         return self.may_rebuild(next_node) and super()._maybe_split_upwards_cat_fanout(node, next_node)
