@@ -88,13 +88,22 @@ def _reduces_the_whole(node: Node, cut: Node) -> bool:
     return (is_lost and not _is_prefix(cut)) or (kind_of(node) == "ARGMAX" and len(sizes_of(cut)) > 3)
 
 
+def _gains_the_shape_of(node: Node, cut: Node) -> bool:
+    """Vela gives an operator on the last axis one more axis, of 1. Then it fits a slice of one channel."""
+    if not (is_reshaped_reduction(node) or kind_of(node) == "REVERSE"):
+        return False
+    return sizes_of(cut)[-2:] == [sizes_of(first_input(node))[axis_of(node)], 1]
+
+
 class CopySlicesPass(CopyOperands):
     """Runs after every pass that slices."""
 
     def needs_copy(self, operand: Node, reader: Node) -> bool:
         cut, kind = source_of(operand), kind_of(reader)
-        if kind_of(cut) != "SLICE" or squeezed(cut) != squeezed(operand):
+        if kind_of(cut) != "SLICE":
             return False
+        if squeezed(cut) != squeezed(operand):
+            return _gains_the_shape_of(reader, cut)
         if is_reshape(reader):
             return _loses_axis(reader, cut)
         if kind in CONVOLUTIONS + POOLS:
