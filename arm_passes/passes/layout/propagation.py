@@ -1,20 +1,25 @@
 """Stock's passes that move transposes and views through a static graph
--> the same, without three moves that change the result
+-> the same, without the moves that change the result
 
+Their work is checked by ``routing``, and undone whole if it is wrong. Three common faults are avoided
+beforehand, so that the other moves in such a graph are kept:
 ``cat([a, b, a]).permute(...)``: stock rebuilds the ``cat`` from its distinct inputs, as ``cat([a, b])``.
 ``x[:, :1].reshape(-1, 4)``: stock reshapes first, and then takes one run of rows where several were meant.
 ``y = x.mT.relu()[:, :3]; y * y.sigmoid()``: stock carries the transpose past the slice, and changes the
 slice's axis to match. At the fork it starts over, and leaves the transpose before that slice.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from torch.fx import Node
+from executorch.exir.pass_base import PassResult
+from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.nodes import first_input, shape_of
-from arm_passes.upstream.arm import edge
+from arm_passes.passes.layout.routing import routes_alike
+from arm_passes.upstream.arm import ArmPass, edge
 from arm_passes.upstream.hooks import HookedPropagateDown, HookedPropagateUp
 
 
@@ -24,7 +29,22 @@ def _taken(shape: Sequence[Any], axis: int = 0, start: Any = None, end: Any = No
     return shape[axis] * inner, kept.start * inner, kept.stop * inner
 
 
-class PropagateViewCopyPermuteUpPass(HookedPropagateUp):
+class _Checked(ArmPass):
+    """The graph is right without these passes. They only save transposes."""
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        before = copy.deepcopy(graph_module.graph)
+        try:
+            result = super().call(graph_module)
+        except RuntimeError:  # A wrong move has given shapes that do not fit.
+            result = None
+        if result is not None and (not result.modified or routes_alike(before, result.graph_module.graph)):
+            return result
+        graph_module.graph = before
+        return PassResult(graph_module, True)
+
+
+class PropagateViewCopyPermuteUpPass(_Checked, HookedPropagateUp):
     """Arm's pass, which leaves such a ``cat`` whole, and such a view after its slice."""
 
     def may_rebuild(self, node: Node) -> bool:
@@ -35,7 +55,7 @@ class PropagateViewCopyPermuteUpPass(HookedPropagateUp):
         return _taken(source, *cut.args[1:]) == _taken(shape, *arguments)  # type: ignore[arg-type]
 
 
-class PropagateViewCopyPermuteDownPass(HookedPropagateDown):
+class PropagateViewCopyPermuteDownPass(_Checked, HookedPropagateDown):
     """Arm's pass, which starts over only if it then gets as far as the fork."""
 
     def may_pass_over(self, transpose: Node, region: list[Node]) -> bool:

@@ -30,3 +30,11 @@ def test_a_slice_before_a_fork_keeps_its_axis(executor, end):
         return end(y.amax((1, 2), keepdim=True) * y * y.sigmoid())
 
     check(executor, Probe(function, (2, 5, 5)), "float")
+
+
+def test_the_outer_product_of_a_vector_with_itself(executor):
+    def function(x):
+        row = x.T.unsqueeze(0)
+        return (row.permute(2, 1, 0) * row).permute(2, 0, 1).sum()
+
+    check(executor, Probe(function, (3, 1)), "float")
