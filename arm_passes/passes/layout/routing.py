@@ -6,7 +6,6 @@ So the digest stays the same when a transpose or a view changes its place rightl
 """
 
 import functools
-import math
 import zlib
 from collections import Counter
 from typing import Any
@@ -25,7 +24,7 @@ _VIEWS = (edge.view_copy.default, edge.squeeze_copy.dims, edge.unsqueeze_copy.de
 
 
 def _size(node: Node) -> int:
-    return math.prod(shape_of(node)) if is_tensor(node) else 0  # type: ignore[return-value]
+    return node.meta["val"].numel() if is_tensor(node) else 0
 
 
 def _is_elementwise(node: Node, parts: list[Any]) -> bool:
@@ -75,7 +74,7 @@ class _Routing:
     def _digest(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return value
-        return value.shape, zlib.crc32(np.ascontiguousarray(value))
+        return value.shape, zlib.crc32(np.ascontiguousarray(value).data)
 
     def _fresh(self, node: Node, cause: Any) -> Any:
         seed = zlib.crc32(repr(cause).encode())

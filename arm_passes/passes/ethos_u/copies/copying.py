@@ -106,6 +106,11 @@ def _scale(node: Node) -> float | None:
     return scales[0] if len(scales) == 1 else None
 
 
+def _is_cloned(rescale: Node) -> bool:
+    """Whether vela repeats this ``RESCALE`` for each use of the next one, as for the ``d`` of ``d * d``."""
+    return any(kind_of(each) == "RESCALE" and count_uses(each) > 1 for each in readers_of(rescale))
+
+
 def _takes_narrow_operands(node: Node) -> bool:
     """Whether the U55 computes this int32 operator, with the rescales around it, in one operation."""
     sources, kind = [source_of(each) for each in node.all_input_nodes], kind_of(node)
@@ -118,7 +123,12 @@ def _takes_narrow_operands(node: Node) -> bool:
     after = [_scale(each) for each in readers_of(node)]
     if set(scales) == {1.0}:
         return kind in ("ADD", "SUB", "MUL", "REDUCE_SUM") or after == [1.0]
-    if kind not in ("ADD", "SUB") or len(after) > 1 or after == [None]:
+    if (
+        kind not in ("ADD", "SUB")
+        or len(after) > 1
+        or after == [None]
+        or any(map(_is_cloned, readers_of(node)))
+    ):
         return False
     is_simple = all(scale % 1 == 0 and scale < 2**15 for scale in scales)
     return is_simple or min(scales) < max(scales) == _FIXED_SHIFTS[dtype]

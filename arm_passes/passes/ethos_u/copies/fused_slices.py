@@ -110,8 +110,6 @@ class CopySlicesPass(CopyOperands):
             return _loses_padding(reader, cut)
         if kind == "PAD":
             return any(absorbed_pad(each) and _loses_padding(each, cut) for each in readers_of(reader))
-        if kind == "RESCALE" and not is_u85() and len(squeezed(cut)) > 4 and len(readers_of(cut)) > 1:
-            return True  # As in a variance or a layer norm of five axes.
         if kind in ("RESCALE", "REDUCE_SUM"):
             return any(map(_sums_at_another_rank, readers_of(reader) if kind == "RESCALE" else [reader]))
         if kind.startswith(("REDUCE", "ARGMAX")):

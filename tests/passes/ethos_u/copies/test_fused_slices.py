@@ -16,7 +16,6 @@ OTHERS = {
     "sum": Program(of(lambda x: x[..., 1:5].sum(3)), (1, 3, 9, 6)),
     "maximum_over_height": Program(of(lambda x: x[..., 2:].amax(0, True)), (3, 4, 9), U55),
     "transposed_factor": Program(of(lambda x: (y := x[..., :3]).flip(2) @ y.mT), (1, 4, 18, 6), U55),
-    "variance_of_five_axes": Program(of(lambda x: x[..., 2:-2, :].var(-1)), (3, 2, 6, 7, 8), U55, 16),
     "maximum_of_one_channel": Program(of(lambda x: x[..., 1].amax(-1, True)), (3, 4, 8, 2), U55),
     "flip_of_one_channel": Program(of(lambda x: x[..., 1].flip(-1)), (3, 4, 8, 2)),
     "product": Program(of(lambda x: x[:, 2:] @ x.transpose(1, 2)), (1, 9, 4), U55),

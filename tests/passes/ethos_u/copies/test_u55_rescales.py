@@ -8,6 +8,9 @@ from arm_passes.passes.ethos_u.copies.u55_rescales import IsolateRescalesPass
 from patches.vela.faults import FAULTS, U55, U65, Program, of
 
 OTHERS = {
+    "variance_of_five_axes": Program(of(lambda x: x[..., 2:-2, :].var(-1)), (3, 2, 6, 7, 8), U55, 16),
+    "variance_over_the_batch": Program(of(lambda x: (x + 1)[..., 4:].var(0)), (2, 6, 7, 8), U55),
+    "squared_sum": Program(of(lambda x: (y := x[..., 4:] + x[..., :4].tanh()) * y), (2, 6, 7, 8), U55, 16),
     "into_a_concat": Program(of(lambda x: torch.cat([x, x + x * x], 1)), (1, 3, 6, 8), U65, 16),
     "a_square": Program(of(lambda x: torch.cat([x, x * x], 1)), (1, 24, 3, 2), U55),
     "of_a_pad": Program(of(lambda x: F.pad(x, (0, 0, 2, 0)) - F.pad(x, (0, 0, 0, 2))), (1, 6, 8), U55),
