@@ -20,7 +20,7 @@ $(error EXECUTORCH=$(EXECUTORCH) is not supported; choose 1.6, 1.5 or 1.4)
 endif
 
 .PHONY: verify test test-release test-next-torch test-slow test-patches test-vgf test-generated test-upstream
-.PHONY: test-ethos-u opinfo mutants test-operators test-assumptions test-retrace lint models zoo compare bench clean
+.PHONY: test-ethos-u test-layouts opinfo mutants test-operators test-assumptions test-retrace lint models zoo compare bench clean
 
 verify: $(VENV)/ready
 	$(BIN)/python scripts/verify_arm.py examples/strided_conv.py --target TOSA-1.1+INT+shape
@@ -52,6 +52,9 @@ test-ethos-u: $(VENV)/ready
 
 test-generated: $(VENV)/ready
 	$(PYTEST) tests/generated/test_programs.py --programs $(PROGRAMS) --programs-seed $(SEED)
+
+test-layouts: $(VENV)/ready
+	$(PYTEST) tests/generated/test_layouts.py --programs $(GRAPHS) --programs-seed $(SEED)
 
 opinfo: $(VENV)/ready
 	$(PYTEST) tests/sweeps/opinfo.py $(ARGS)
