@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.nodes import operands, shape_of
-from arm_passes.upstream.arm import CAST, aten_op, edge, tosa
+from arm_passes.upstream.arm import CAST, SPECIAL_DTYPE, TosaSpecialDtype, aten_op, edge, tosa
 
 Order = tuple[int, ...]
 
@@ -35,6 +35,8 @@ def is_agnostic(node: Node) -> bool:
     inputs = data_inputs(node)
     if not inputs or any(len(shape_of(each)) != len(shape_of(node)) for each in inputs):
         return False
+    if any(each.meta.get(SPECIAL_DTYPE) is TosaSpecialDtype.INT48 for each in (node, *inputs)):
+        return False  # TOSA cannot transpose such a tensor.
     if node.target == tosa.RESCALE.default:
         return len(node.args[2]) == 1  # type: ignore[arg-type]
     if node.target in _AXES:

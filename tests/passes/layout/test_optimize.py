@@ -6,7 +6,9 @@ from torch.export import Dim
 
 from arm_passes.passes.layout.optimize import OptimizeLayoutPass
 from arm_passes.testing import check_pass
-from tests.corpus import One
+from tests.corpus import One, _one
+from tests.harness import INT16
+from tests.passes.checks import check_whole
 
 THERE, BACK = (0, 2, 3, 1), (0, 3, 1, 2)
 PROGRAMS = {
@@ -38,3 +40,11 @@ def test_permutes_that_are_left(function, left):
         trials=3,
     )
     assert counts == [left]
+
+
+def test_a_48_bit_accumulator_is_not_permuted(executor, quick_observers):
+    def function(x):
+        pairs = x.unfold(2, 2, 1).index_select(3, torch.tensor([1, 0, 1], dtype=torch.int32))
+        return torch.nn.functional.interpolate(pairs, size=(9, 5), mode="bilinear")
+
+    check_whole(executor, _one("", function, (1, "t", 3), {"t": (2, 5)}), INT16)
