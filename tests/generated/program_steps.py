@@ -6,7 +6,8 @@ from tests.generated.steps import along_axis
 
 def attention(draw, shape):
     mask = draw.choice([None, "causal", "band"])
-    return len(shape) in (3, 4) and shape[-1] <= 40 and ("{m}({x})", f"Attend({shape[-1]}, {mask!r})")
+    fits = len(shape) in (3, 4) and shape[-1] <= 40 and shape[-2] <= 2000  # Its scores take the square.
+    return fits and ("{m}({x})", f"Attend({shape[-1]}, {mask!r})")
 
 
 def state(draw, shape):
