@@ -18,6 +18,8 @@ from arm_passes.upstream.torch_private import late_guard_count
 LARGEST_SIZE = 2**31 - 1
 _MOST_LISTED = 8192
 
+_STRIDE_CHECKS = ("is_contiguous", "check_contiguous_sizes_strides")
+
 Size = int | torch.SymInt
 
 
@@ -72,11 +74,12 @@ def declared_range(symbol: sympy.Symbol, shape_env: ShapeEnv) -> tuple[int, int 
     return max(1, int(limits.lower)), int(limits.upper) if limits.upper.is_Integer else None
 
 
-def export_guards(shape_env: ShapeEnv) -> list[sympy.Basic]:
-    """What export assumed, in the symbols that the graph ended up with."""
+def export_guards(shape_env: ShapeEnv, ignored: Sequence[str] = ()) -> list[sympy.Basic]:
+    """What export assumed, in the graph's final symbols. Those of the ``ignored`` functions are left out."""
     guards = shape_env.guards[: _declared(shape_env).guard_count]
     # Which CPU kernel a convolution would use, as to_edge asks, says nothing about the sizes that are valid.
-    return [shape_env.replace(guard.expr) for guard in guards if not str(guard.sloc).endswith(" in conv)")]
+    endings = tuple(f" in {name})" for name in ("conv", *ignored))
+    return [shape_env.replace(guard.expr) for guard in guards if not str(guard.sloc).endswith(endings)]
 
 
 def sizes_left_out(shape_env: ShapeEnv | None) -> list[sympy.Basic]:
@@ -139,16 +142,15 @@ def _declared_sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> ra
 def _sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> Sequence[int]:
     """With a ``least`` of 2, the sizes as torch sees them: no tensor has an axis of 1 that varies.
 
-    The runtime does not refuse an input whose feature map shrinks to 1, so a ``least`` of 1 includes it.
+    The runtime does not refuse an input whose feature map shrinks to 1, so a ``least`` of 1 includes it,
+    and any other that was left out only to settle a tensor's strides.
     """
     sizes, has_maximum = _declared_sizes(symbol, shape_env, least), declared_range(symbol, shape_env)[1]
     declared, key = _declared(shape_env), (symbol, sizes, least)
     if key not in declared.allowed:
         guards = export_guards(shape_env)
         if least == 1 and has_maximum:
-            # torch says "not 1" as `x >= 2`, as `x != 1`, and as an inequality of two strides.
-            kept = (each for each in guards if not isinstance(each, sympy.Ne))
-            guards = [sympy.Ge(each.lhs, 1) if _says_not_one(each) else each for each in kept]  # type: ignore[attr-defined]
+            guards = [x for x in export_guards(shape_env, _STRIDE_CHECKS) if not isinstance(x, sympy.Ne)]
         declared.allowed[key] = _allowed_by_export(symbol, sizes, guards)
     return declared.allowed[key]
 

@@ -1,4 +1,4 @@
-"""Declared sizes at which an inner axis is 1. Export assumes there are none, but the runtime takes them."""
+"""Sizes that export assumes something of, such as that no inner axis is 1. The runtime checks none of it."""
 
 import warnings
 
@@ -34,3 +34,14 @@ def test_they_are_right(executor, name, height):
     assert lowering.cpu_targets == []
     for size in (2, 4, 6):
         harness.assert_matches(executor, lowering, program, module, (torch.randn(2, 2, size, 8),))
+
+
+def test_a_size_that_a_guard_pins(executor):
+    """At this example the slice takes the whole axis, and export's check of its strides assumes so."""
+    module = One(lambda x, conv: conv(x).roll(2, 1)[:, :, -3:], nn.Conv1d(3, 6, 2, 5, 1))
+    sizes = ({0: Dim.DYNAMIC(max=5), 2: Dim.DYNAMIC(min=7, max=20)},)
+    program = torch.export.export(module, (torch.randn(3, 3, 14),), dynamic_shapes=sizes)
+    lowering = harness.lower(program, harness.FLOAT)
+    assert lowering.cpu_targets == []
+    for length in (11, 20):
+        harness.assert_matches(executor, lowering, program, module, (torch.randn(2, 3, length),))

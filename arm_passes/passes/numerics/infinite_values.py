@@ -2,21 +2,24 @@
 -> a form that holds for infinities too
 
 - A clamp or ReLU gets an infinity for the bound that it lacks. Stock's is the largest finite number.
-  One that reads a convolution or a linear layer stays as stock has it.
+  In a static graph, one that reads a convolution or a linear layer stays as stock has it, unless an infinite
+  constant can reach that layer.
 - ``sign(x)``, ``x ** 0`` and ``addmm(x, ..., beta=0)`` no longer compute ``x * 0`` or ``x - x``.
 - ``topk`` chooses among finite scores. Stock strikes out a chosen score with -inf, and chooses it again if
   the others are -inf too.
 - An infinite factor is not folded into a convolution, whose sum would be NaN.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, GraphModule, Node
 
+from arm_passes.passes.base.constants import constant_data
 from arm_passes.passes.base.formula import Term, where
 from arm_passes.passes.base.kinds import MOVES
 from arm_passes.passes.base.nodes import (
@@ -31,8 +34,10 @@ from arm_passes.passes.base.nodes import (
     shape_of,
 )
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
+from arm_passes.symbolic.canonical import has_dynamic_shapes
 from arm_passes.upstream.arm import edge
 from arm_passes.upstream.hooks import HookedFoldScale
+from arm_passes.upstream.torch_private import real_tensors
 
 
 def _sign(node: Node, build: Builder) -> Node:
@@ -102,15 +107,46 @@ def _follows_a_layer(node: Node, depth: int = 8) -> bool:
     return depth > 0 and only_passes_on and all(_follows_a_layer(each, depth - 1) for each in sources)
 
 
+def _is_softmax_term(node: Node) -> bool:
+    return operator_of(node).lower() == "exp" and operator_of(first_input(node)).lower() == "sub"
+
+
+def _reached_by_infinity(program: Any, graph: Graph) -> set[Node]:
+    reached: set[Node] = set()
+    for node in filter(is_float, graph.nodes):
+        data = constant_data(program, node)
+        with real_tensors():
+            is_source = data is not None and bool(data.isinf().any())
+        is_source |= operator_of(node) in ("full", "constant_pad_nd") and node.args[-1] in (
+            math.inf,
+            -math.inf,
+        )
+        if is_source or not (reached.isdisjoint(node.all_input_nodes) or _is_softmax_term(node)):
+            reached.add(node)
+    return reached
+
+
 class OpenClampsPass(Rewrite):
     """Runs late, so that it also sees the clamps in stock's formulas, such as that of ``leaky_relu``."""
 
     targets = (edge.clamp.default,)
 
+    _may_be_infinite: Callable[[Node], bool] = staticmethod(lambda _: False)
+
+    def edit(self, module: GraphModule, fake_mode: Any) -> bool:
+        is_dynamic = has_dynamic_shapes(module.graph)
+        reached = functools.cache(lambda: _reached_by_infinity(self.exported_program, module.graph))
+        self._may_be_infinite = lambda node: is_dynamic or node in reached()
+        return super().edit(module, fake_mode)
+
     def decide(self, node: Node) -> Answer:
         is_open = any(operands(node)[name] is None for name in ("min", "max"))
         is_due = is_open and is_float(node) and not input_qparams(node)
-        return REWRITE if is_due and not _follows_a_layer(first_input(node)) else LEAVE
+        return (
+            REWRITE
+            if is_due and (not _follows_a_layer(first_input(node)) or self._may_be_infinite(node))
+            else LEAVE
+        )
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, low, high = operands(node).values()

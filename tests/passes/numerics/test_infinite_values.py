@@ -8,6 +8,8 @@ import torch.nn.functional as F
 
 from arm_passes.upstream.arm import RELEASE
 from tests.assumptions.probe import ENDS, Probe, check
+from tests.corpus import T, _one
+from tests.passes.checks import STATIC_AND_DYNAMIC, check_whole
 
 
 def test_clamps_signs_and_unread_terms(executor):
@@ -16,6 +18,15 @@ def test_clamps_signs_and_unread_terms(executor):
         return clamped, x.sign(), x**0, torch.addmm(x, y, y, beta=0)
 
     check(executor, Probe(function, ENDS, (5, 5)), "float")
+
+
+@STATIC_AND_DYNAMIC
+def test_a_relu_after_a_layer_that_reads_an_infinity(executor, static):
+    def layers():
+        return [torch.nn.Conv1d(8, 8, 1, groups=8)]
+
+    case = _one("", lambda x, conv: conv(x.masked_fill(x > 0, math.inf)).relu(), (1, 8, "t"), T, layers)
+    check_whole(executor, case, static=static)
 
 
 def test_an_infinite_factor_after_a_convolution(executor):
