@@ -88,6 +88,10 @@ def _outside(node: Node) -> Node:
 
 def close_partitions(graph: Graph, tags: set[str], spec: Any, fake_mode: Any) -> None:
     """Gives each partition its own size nodes, and an extra input where its inputs leave a size open."""
+    # A tensor that was read only for its size is dead by now, and exir fails on a partition with no result.
+    for node in reversed(graph.nodes):
+        if node.op == "call_function" and node.meta.get(TAG) in tags and not node.users:
+            graph.erase_node(node)
     members = defaultdict(list)
     for node in graph.nodes:
         if node.op == "call_function" and node.meta.get(TAG) in tags:
