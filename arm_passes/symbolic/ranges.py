@@ -145,12 +145,14 @@ def _sizes(symbol: sympy.Symbol, shape_env: ShapeEnv, least: int) -> Sequence[in
     The runtime does not refuse an input whose feature map shrinks to 1, so a ``least`` of 1 includes it,
     and any other that was left out only to settle a tensor's strides.
     """
-    sizes, has_maximum = _declared_sizes(symbol, shape_env, least), declared_range(symbol, shape_env)[1]
+    sizes = _declared_sizes(symbol, shape_env, least)
     declared, key = _declared(shape_env), (symbol, sizes, least)
     if key not in declared.allowed:
-        guards = export_guards(shape_env)
+        has_maximum = declared_range(symbol, shape_env)[1]
         if least == 1 and has_maximum:
             guards = [x for x in export_guards(shape_env, _STRIDE_CHECKS) if not isinstance(x, sympy.Ne)]
+        else:
+            guards = export_guards(shape_env)
         declared.allowed[key] = _allowed_by_export(symbol, sizes, guards)
     return declared.allowed[key]
 

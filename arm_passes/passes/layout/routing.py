@@ -14,6 +14,7 @@ import numpy as np
 from torch.fx import Graph, Node
 
 from arm_passes.passes.base.nodes import first_input, is_tensor, operands, operator_of, shape_of
+from arm_passes.passes.base.reductions import reduced_axes
 from arm_passes.upstream.arm import edge, tosa
 from arm_passes.upstream.torch_private import pytree
 
@@ -53,8 +54,7 @@ def _moved(node: Node, values: dict[Node, Any]) -> Any:
         x, pairs = values[first_input(node)], list(zip(pad[::2], pad[1::2], strict=True))
         return np.pad(x, [(0, 0)] * (x.ndim - len(pairs)) + pairs[::-1], constant_values=1)
     if node.target in _REDUCTIONS and (x := values[first_input(node)]).ndim:
-        axes = tuple(np.atleast_1d(given)) if (given := operands(node)["dim"]) not in (None, [], ()) else None
-        return np.sum(x, axes, np.uint32, keepdims=True).reshape(shape_of(node))
+        return np.sum(x, tuple(reduced_axes(node)), np.uint32, keepdims=True).reshape(shape_of(node))
     return None
 
 
