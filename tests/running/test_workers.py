@@ -114,11 +114,9 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path):
 @pytest.mark.parametrize("always", [False, True])
 def test_a_size_is_verified_only_if_its_worker_survives_once(always, tmp_path, monkeypatch):
     real, mark = pool.find_infer_shapes(), tmp_path / "killed"
-    when = 'grep -q 24 "$1"' if always else f"[ ! -e '{mark}' ]"
+    when = 'grep -q ", 24, " "$1"' if always else f"[ ! -e '{mark}' ]"
     body = f'if {when}; then touch "{mark}"; kill -KILL $PPID; fi; exec "{real}" "$@"'
-    monkeypatch.setattr(
-        pool, "find_infer_shapes", lambda: script(tmp_path / "tool", body.replace("24", "', 24, '"))
-    )
+    monkeypatch.setattr(pool, "find_infer_shapes", lambda: script(tmp_path / "tool", body))
     report = arm_passes.verify(
         Gate().eval(), (torch.randn(2, 9, 4),), dynamic_shapes=LENGTH, trials=2, jobs=1
     )
