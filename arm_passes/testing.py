@@ -25,7 +25,7 @@ from arm_passes.model.target import Target
 from arm_passes.running.compare import Tolerance, compare
 from arm_passes.running.reference import Executor
 from arm_passes.symbolic import find_raw_symints
-from arm_passes.symbolic.ranges import added_guards, shape_env_of
+from arm_passes.symbolic.declared import added_guards, shape_env_of
 from arm_passes.upstream import exir
 from arm_passes.upstream.arm import TosaLoweringContext
 from arm_passes.verification.api import quiet

@@ -20,7 +20,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import arm_passes
 from arm_passes.model.sizes import bind, expression, user_placeholders
 from arm_passes.running.eager import Interpreter
-from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
+from arm_passes.symbolic.declared import added_guards, declare_ranges, shape_env_of
 from arm_passes.upstream.arm import RELEASE, aten_op
 from arm_passes.upstream.flatbuffer import read_blocks
 from arm_passes.verification.stepwise import InStep

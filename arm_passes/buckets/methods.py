@@ -24,7 +24,7 @@ from arm_passes.model.shapes import Shapes
 from arm_passes.model.target import Target
 from arm_passes.passes.ethos_u.channel_groups import WIDE_GROUP
 from arm_passes.passes.pipeline import When
-from arm_passes.symbolic.ranges import added_guards, shape_env_of
+from arm_passes.symbolic.declared import added_guards, shape_env_of
 from arm_passes.upstream import exir, hardware
 from arm_passes.upstream.release import UnsupportedReleaseError
 

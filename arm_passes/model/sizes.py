@@ -13,8 +13,9 @@ from torch.export.graph_signature import InputKind
 
 from arm_passes.model.errors import UsageError
 from arm_passes.model.shapes import Shapes, format_shapes
+from arm_passes.symbolic.declared import affine, declare_ranges, declared_range, shape_env_of
 from arm_passes.symbolic.names import dimension_names, in_plain_words
-from arm_passes.symbolic.ranges import affine, declare_ranges, declared_range, example_value, shape_env_of
+from arm_passes.symbolic.ranges import example_value
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.torch_private import INPUT_CHECK, pytree
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.declared import shape_env_of
 
 _WITH_SCHEMA = re.compile(
     r"<\w*OpOverload: ([\w.]+)>: schema = [\w:.]+\(.*?\) -> (\([^()]*\)|[\w\[\]?]+(\(\w!?\))?)"

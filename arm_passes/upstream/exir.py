@@ -12,7 +12,8 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from arm_passes.symbolic.ranges import example_value, shape_env_of
+from arm_passes.symbolic.declared import shape_env_of
+from arm_passes.symbolic.ranges import example_value
 from arm_passes.upstream.arm import RELEASE, TAG, imported
 
 _CHANNELS_LAST = ((0, 2, 3, 1), (0, 1, 3, 4, 2), (0, 2, 3, 4, 1))

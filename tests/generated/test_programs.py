@@ -6,16 +6,16 @@ import torch
 
 from arm_passes.model.exported import Model, Source, export_like, stand_in
 from arm_passes.model.size_one import keep_size_one
-from arm_passes.symbolic.ranges import shape_env_of, sizes_left_out
+from arm_passes.symbolic.declared import shape_env_of, sizes_left_out
 from tests import harness, references, streams
+from tests.generated.graphs import seeds
 from tests.generated.programs import draw_program, kind_of
 from tests.generated.reducing import as_module, reducing
 from tests.sweeps import check_lowering
 
 
 def pytest_generate_tests(metafunc):
-    first, count = (metafunc.config.getoption(name) for name in ("programs_seed", "programs"))
-    metafunc.parametrize("seed", range(first, first + count), ids=lambda seed: f"{seed}-{kind_of(seed)[0]}")
+    metafunc.parametrize("seed", seeds(metafunc.config), ids=lambda seed: f"{seed}-{kind_of(seed)[0]}")
 
 
 def check(executor, exported, module, samples, target, export, tally=lambda *_: None):

@@ -8,7 +8,7 @@ from torch import nn
 from torch.export import Dim
 
 from arm_passes import CpuFallbackWarning
-from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.declared import shape_env_of
 from tests import harness
 from tests.corpus import One
 

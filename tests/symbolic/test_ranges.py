@@ -5,8 +5,9 @@ import pytest
 import torch
 from hypothesis import given, seed, settings
 
+from arm_passes.symbolic.declared import declare_ranges
 from arm_passes.symbolic.guards import GuardError, no_new_guards
-from arm_passes.symbolic.ranges import bounds, declare_ranges
+from arm_passes.symbolic.ranges import bounds
 from tests.symbolic.graphs import Symbols
 from tests.symbolic.test_emit import compute, expressions
 

@@ -9,7 +9,7 @@ from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 import arm_passes
 from arm_passes.lowering.pipeline import pass_list
 from arm_passes.passes.pipeline import INSTEAD, TABLE, Stage, When
-from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.declared import shape_env_of
 from arm_passes.upstream import arm, release
 from tests import corpus, harness
 

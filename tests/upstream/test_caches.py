@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.declared import shape_env_of
 from tests import harness
 
 

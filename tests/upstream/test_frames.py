@@ -13,7 +13,7 @@ from torchao.quantization.pt2e import quantize_pt2e
 
 import arm_passes
 from arm_passes.symbolic import guards
-from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of
+from arm_passes.symbolic.declared import added_guards, declare_ranges, shape_env_of
 from tests.corpus import One
 from tests.harness import INT8
 

@@ -13,8 +13,8 @@ from torch.export import Dim
 import arm_passes
 from arm_passes import cli
 from arm_passes.model.exported import Source, export_model
+from arm_passes.symbolic.declared import shape_env_of
 from arm_passes.symbolic.names import dimension_names, in_plain_words
-from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.verification.inputs.sample_files import read_samples
 from tests.corpus import One
 from tests.verification.models import LENGTH, SIMPLE, write

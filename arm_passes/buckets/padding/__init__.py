@@ -19,7 +19,7 @@ from arm_passes.model.exported import Model
 from arm_passes.model.graphs import returned_nodes
 from arm_passes.model.shapes import Shapes
 from arm_passes.model.sizes import SizeSpace, expression
-from arm_passes.symbolic.ranges import affine
+from arm_passes.symbolic.declared import affine
 
 _SPREAD = 8
 _MOST_MASKS = 3  # Each mask multiplies the number of interpretations to try.

@@ -34,7 +34,7 @@ from arm_passes.buckets.padding.values import (
 )
 from arm_passes.model.exported import Model, export_like
 from arm_passes.model.sizes import expression, user_placeholders
-from arm_passes.symbolic.ranges import affine, shape_env_of
+from arm_passes.symbolic.declared import affine, shape_env_of
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.torch_private import pytree, schema_of
 

@@ -13,7 +13,8 @@ from torch.fx import Node
 
 from arm_passes.lowering.fallback import is_operator
 from arm_passes.symbolic.canonical import is_dynamic
-from arm_passes.symbolic.ranges import always_equal, export_guards
+from arm_passes.symbolic.declared import export_guards
+from arm_passes.symbolic.ranges import always_equal
 from arm_passes.upstream.exir import memory_order
 from arm_passes.upstream.flatbuffer import Tensor, read_blocks
 from arm_passes.upstream.torch_private import pytree

@@ -20,9 +20,9 @@ from arm_passes.passes.base.nodes import aten
 from arm_passes.passes.integers.input_bounds import assumed_bounds
 from arm_passes.passes.pipeline import Stage, When
 from arm_passes.symbolic.canonical import has_dynamic_shapes, is_dynamic, touches_dynamic
+from arm_passes.symbolic.declared import added_guards, declare_ranges, shape_env_of, sizes_left_out
 from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
 from arm_passes.symbolic.names import in_plain_words
-from arm_passes.symbolic.ranges import added_guards, declare_ranges, shape_env_of, sizes_left_out
 from arm_passes.upstream import exir
 from arm_passes.upstream.hooks import HookedPartitioner
 from arm_passes.upstream.older_releases import HAS_PRE_DECOMPOSITION_HOOK

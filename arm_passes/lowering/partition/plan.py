@@ -32,8 +32,8 @@ from arm_passes.passes.base.nodes import dtype_of, is_tensor
 from arm_passes.passes.pipeline import Stage, When
 from arm_passes.symbolic import NoProducerError
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes, touches_dynamic
+from arm_passes.symbolic.declared import added_guards, shape_env_of
 from arm_passes.symbolic.names import dimension_names, in_plain_words
-from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir
 from arm_passes.upstream.arm import TAG, TosaLoweringContext

@@ -8,7 +8,8 @@ from torch.fx import Node
 
 from arm_passes.passes.base.kinds import CASTS
 from arm_passes.passes.base.nodes import dtype_of, is_tensor, operator_of, shape_of
-from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, FLOAT_OPERATORS
 
 

@@ -25,8 +25,8 @@ from arm_passes.lowering.provenance import named_nodes
 from arm_passes.passes.pipeline import Stage, When
 from arm_passes.symbolic import repair_raw_symints
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
+from arm_passes.symbolic.declared import shape_env_of
 from arm_passes.symbolic.guards import no_new_guards
-from arm_passes.symbolic.ranges import shape_env_of
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.upstream import exir, seams
 from arm_passes.upstream.arm import missing

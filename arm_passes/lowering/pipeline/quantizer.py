@@ -22,8 +22,9 @@ from arm_passes.passes.masks.infinities import holders_of_infinity
 from arm_passes.passes.pipeline import Stage, When
 from arm_passes.passes.prepare.unquantizable import exceeds_float32, unquantizable
 from arm_passes.symbolic.canonical import is_size_node, reroot_sizes
+from arm_passes.symbolic.declared import declare_ranges, shape_env_of
 from arm_passes.symbolic.guards import no_new_guards
-from arm_passes.symbolic.ranges import declare_ranges, example_value, shape_env_of
+from arm_passes.symbolic.ranges import example_value
 from arm_passes.symbolic.raw import all_nodes, graph_modules
 from arm_passes.upstream.arm import ANNOTATION_INFO
 from arm_passes.upstream.hooks import HookedQuantizer

@@ -10,15 +10,8 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from arm_passes.passes.base.builder import Builder
 from arm_passes.passes.base.nodes import aten, operands, shape_of
 from arm_passes.symbolic.canonical import has_dynamic_shapes, touches_dynamic
-from arm_passes.symbolic.ranges import (
-    LARGEST_SIZE,
-    Size,
-    bounds,
-    differ_at_size_one,
-    larger,
-    settled,
-    smaller,
-)
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import Size, bounds, differ_at_size_one, larger, settled, smaller
 from arm_passes.upstream.arm import SPECIAL_DTYPE, TosaSpecialDtype, edge, tosa
 
 _MOST_SPARE = 64

@@ -13,8 +13,9 @@ from torch.fx import GraphModule
 
 from arm_passes.passes.base.windows import Window
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
+from arm_passes.symbolic.declared import shape_env_of
 from arm_passes.symbolic.guards import no_new_guards
-from arm_passes.symbolic.ranges import Size, shape_env_of
+from arm_passes.symbolic.ranges import Size
 from arm_passes.upstream.arm import SaturatingConv
 from arm_passes.upstream.hooks import HookedRewriteConv
 from arm_passes.upstream.tracing.retrace import sizes_as_nodes

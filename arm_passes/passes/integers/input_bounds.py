@@ -17,7 +17,8 @@ from arm_passes.passes.base.constants import Store
 from arm_passes.passes.base.kinds import CASTS, COPIES, MOVES, RESHAPES
 from arm_passes.passes.base.nodes import dtype_of, first_input, is_tensor, operator_of, same_shape, shape_of
 from arm_passes.passes.base.value_ranges import ValueRanges
-from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import bounds
 
 _LEAST_FOR_IDS, _LEAST_FOR_MASKS = 2**20 - 1, 2**10 - 1
 # Kept in meta["custom"], the one entry that survives the export after quantization.

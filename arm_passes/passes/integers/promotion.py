@@ -21,8 +21,9 @@ from arm_passes.passes.base.nodes import (
     operator_of,
 )
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Respelling
+from arm_passes.symbolic.declared import LARGEST_SIZE
 from arm_passes.symbolic.fractions import as_fraction
-from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
+from arm_passes.symbolic.ranges import bounds
 
 _ROUNDS_UP = {"lt": True, "ge": True, "le": False, "gt": False}
 

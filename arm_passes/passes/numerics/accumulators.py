@@ -17,7 +17,8 @@ from arm_passes.passes.base.quantized import in_int32, is_between_q_and_dq, requ
 from arm_passes.passes.base.reductions import reduced_axes, reduced_count
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.slices import fit
-from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import DEQUANTIZE, edge, tosa
 from arm_passes.upstream.torch_private import real_tensors
 

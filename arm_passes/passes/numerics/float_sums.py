@@ -15,7 +15,8 @@ from arm_passes.passes.base.nodes import dtype_of, first_input, shape_of
 from arm_passes.passes.base.reductions import reduced_axes
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
 from arm_passes.passes.base.slices import fit
-from arm_passes.symbolic.ranges import Size, bounds, declared_range, example_value
+from arm_passes.symbolic.declared import declared_range
+from arm_passes.symbolic.ranges import Size, bounds, example_value
 from arm_passes.upstream.arm import edge
 
 MOST_IN_A_ROW = 4096

@@ -13,7 +13,8 @@ from arm_passes.passes.base.quantized import is_between_q_and_dq, is_computable,
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, TAKE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.slices import padded
 from arm_passes.symbolic.canonical import is_dynamic
-from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, bounds, smaller
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import Size, bounds, smaller
 from arm_passes.upstream.arm import current_spec, edge
 
 _LONGEST_KERNEL = 1024  # The time and memory of stock's convolution grow with the square of this.

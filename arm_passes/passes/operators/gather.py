@@ -18,7 +18,8 @@ from arm_passes.passes.base.size_tensors import quotient
 from arm_passes.passes.base.slices import gathered
 from arm_passes.passes.base.value_ranges import ValueRanges
 from arm_passes.symbolic.canonical import touches_dynamic
-from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, always_equal, bounds
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import Size, always_equal, bounds
 from arm_passes.upstream.arm import CAST, DEQUANTIZE, QUANTIZE, current_spec, edge
 
 

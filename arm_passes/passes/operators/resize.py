@@ -23,8 +23,8 @@ from arm_passes.passes.base.rewrite import LEAVE, TAKE, Answer, Builder, Decline
 from arm_passes.passes.base.size_tensors import quotient, size_tensor
 from arm_passes.passes.base.slices import gathered
 from arm_passes.symbolic.canonical import is_dynamic
+from arm_passes.symbolic.declared import LARGEST_SIZE
 from arm_passes.symbolic.ranges import (
-    LARGEST_SIZE,
     Size,
     always_equal,
     bounds,

@@ -18,7 +18,8 @@ from arm_passes.passes.base.size_tensors import quotient
 from arm_passes.passes.base.slices import padded
 from arm_passes.passes.base.windows import Window, windows_of
 from arm_passes.symbolic.canonical import is_dynamic
-from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, always_equal, bounds
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import Size, always_equal, bounds
 from arm_passes.upstream.arm import edge
 
 _FRACTION = 64  # An int8 average keeps six binary places between the two axes.

@@ -16,7 +16,8 @@ from arm_passes.passes.base.quantized import in_int32, is_between_q_and_dq, magn
 from arm_passes.passes.base.reductions import reduced_axes, scales_by_size
 from arm_passes.passes.base.rewrite import LEAVE, TAKE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.size_tensors import size_tensor
-from arm_passes.symbolic.ranges import LARGEST_SIZE, Size, bounds
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import Size, bounds
 from arm_passes.upstream.arm import edge, tosa
 
 _FRACTION_BITS = 12

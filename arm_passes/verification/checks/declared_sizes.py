@@ -20,7 +20,7 @@ from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes, format_shapes
 from arm_passes.model.sizes import Sizes, SizeSpace, bind, expression
 from arm_passes.running.compare import Tolerance, compare
-from arm_passes.symbolic.ranges import shape_env_of, sizes_left_out
+from arm_passes.symbolic.declared import shape_env_of, sizes_left_out
 from arm_passes.verification.report.data import Blame, Finding
 
 _SCAN = 1024  # So many of the smallest sizes are tried one by one. Export's guards are read for the rest.

@@ -14,8 +14,8 @@ from arm_passes.lowering.pipeline.driver import is_users_pass
 from arm_passes.lowering.pipeline.observer import Observer, Step
 from arm_passes.model.errors import root_cause, summarize
 from arm_passes.symbolic import find_raw_symints
+from arm_passes.symbolic.declared import added_guards, shape_env_of
 from arm_passes.symbolic.guards import GuardError
-from arm_passes.symbolic.ranges import added_guards, shape_env_of
 from arm_passes.upstream.torch_private import original_symbols
 from arm_passes.verification.blame.nodes import blame_on, node_at
 from arm_passes.verification.blame.snapshot import Snapshot

@@ -14,7 +14,7 @@ from arm_passes.model.lower import Method
 from arm_passes.model.shapes import Shapes
 from arm_passes.model.words import count
 from arm_passes.symbolic import find_raw_symints
-from arm_passes.symbolic.ranges import added_guards, shape_env_of
+from arm_passes.symbolic.declared import added_guards, shape_env_of
 from arm_passes.verification.blame.nodes import blame_on, node_at
 from arm_passes.verification.checks.pass_events import Event, EventRecorder
 from arm_passes.verification.inputs.sizes import counterexample

@@ -12,7 +12,7 @@ from arm_passes.model.exported import Model
 from arm_passes.model.graphs import returned_nodes
 from arm_passes.model.lower import Method
 from arm_passes.model.sizes import Sizes, SizeSpace, expression, user_placeholders
-from arm_passes.symbolic.ranges import LARGEST_SIZE, shape_env_of, sizes_left_out
+from arm_passes.symbolic.declared import LARGEST_SIZE, shape_env_of, sizes_left_out
 from arm_passes.upstream.exir import memory_order
 from arm_passes.upstream.flatbuffer import read_blocks
 from arm_passes.verification.inputs.sizes import size_limit

@@ -16,7 +16,8 @@ from torch.export import Dim, ExportedProgram
 from arm_passes.model.exported import cloned
 from arm_passes.model.graphs import call_with_control_flow, is_dequantize, is_quantize
 from arm_passes.model.sizes import example_inputs
-from arm_passes.symbolic.ranges import LARGEST_SIZE, bounds
+from arm_passes.symbolic.declared import LARGEST_SIZE
+from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.torch_private import pytree
 
 

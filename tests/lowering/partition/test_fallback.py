@@ -20,7 +20,7 @@ from arm_passes import CpuFallbackWarning, InternalErrorWarning
 from arm_passes.passes.operators.pad import RewriteDynamicPadPass
 from arm_passes.passes.pools.max_pool import RewriteDynamicMaxPoolPass
 from arm_passes.passes.pools.window_pools import DecomposeDilatedMaxPoolPass
-from arm_passes.symbolic.ranges import shape_env_of
+from arm_passes.symbolic.declared import shape_env_of
 from tests import corpus, harness, references
 from tests.corpus import HW, IMAGE, SEQ, One, T, _layers, _one
 
