@@ -10,10 +10,9 @@
 - An infinite factor is not folded into a convolution, whose sum would be NaN.
 """
 
-import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -126,27 +125,26 @@ def _reached_by_infinity(program: Any, graph: Graph) -> set[Node]:
     return reached
 
 
+def _is_open(clamp: Node) -> bool:
+    lacks_a_bound = any(operands(clamp)[name] is None for name in ("min", "max"))
+    return lacks_a_bound and is_float(clamp) and not input_qparams(clamp)
+
+
 class OpenClampsPass(Rewrite):
     """Runs late, so that it also sees the clamps in stock's formulas, such as that of ``leaky_relu``."""
 
     targets = (edge.clamp.default,)
 
-    _may_be_infinite: Callable[[Node], bool] = staticmethod(lambda _: False)
+    _left_to_stock: Collection[Node] = ()
 
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
-        is_dynamic = has_dynamic_shapes(module.graph)
-        reached = functools.cache(lambda: _reached_by_infinity(self.exported_program, module.graph))
-        self._may_be_infinite = lambda node: is_dynamic or node in reached()
+        clamps = [] if has_dynamic_shapes(module.graph) else filter(self._is_target, module.graph.nodes)
+        left = {each for each in clamps if _is_open(each) and _follows_a_layer(first_input(each))}
+        self._left_to_stock = left and left - _reached_by_infinity(self.exported_program, module.graph)
         return super().edit(module, fake_mode)
 
     def decide(self, node: Node) -> Answer:
-        is_open = any(operands(node)[name] is None for name in ("min", "max"))
-        is_due = is_open and is_float(node) and not input_qparams(node)
-        return (
-            REWRITE
-            if is_due and (not _follows_a_layer(first_input(node)) or self._may_be_infinite(node))
-            else LEAVE
-        )
+        return REWRITE if _is_open(node) and node not in self._left_to_stock else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, low, high = operands(node).values()
