@@ -14,6 +14,12 @@ from tests.generated.steps import LONG, WEIGHTS
 _SHARED, _BRANCHING, _RETURNED = 0.3, 0.25, 0.15  # How often a layer is reused, and so on.
 
 
+def seeds(config):
+    """Those that pytest's command line asks for."""
+    first = config.getoption("programs_seed")
+    return range(first, first + config.getoption("programs"))
+
+
 def _trained(source):
     """The layer, with statistics and gains such as training leaves, and now and then a dead channel."""
     with torch.random.fork_rng(), torch.no_grad():

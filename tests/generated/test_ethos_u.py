@@ -5,7 +5,7 @@ import random
 import torch
 
 from tests import streams
-from tests.generated.graphs import draw_graph
+from tests.generated.graphs import draw_graph, seeds
 from tests.generated.reducing import as_module, reducing
 
 _SIZES = {"u85": (128, 256, 256, 512, 1024, 2048), "u55": (32, 64, 128, 128, 256), "u65": (256, 512)}
@@ -22,9 +22,8 @@ def draw_target(seed):
 
 
 def pytest_generate_tests(metafunc):
-    first, count = (metafunc.config.getoption(name) for name in ("programs_seed", "programs"))
     metafunc.parametrize(
-        "seed", range(first, first + count), ids=lambda seed: f"{seed}-{draw_target(seed)[0][6:9]}"
+        "seed", seeds(metafunc.config), ids=lambda seed: f"{seed}-{draw_target(seed)[0][6:9]}"
     )
 
 

@@ -6,7 +6,7 @@ The axes have one length, so that a wrong axis gives wrong numbers and still the
 import random
 
 from tests.generated import steps
-from tests.generated.graphs import Graph, grow
+from tests.generated.graphs import Graph, grow, seeds
 from tests.generated.programs import Program
 from tests.generated.test_programs import check_program
 
@@ -58,8 +58,7 @@ def draw_layouts(seed):
 
 
 def pytest_generate_tests(metafunc):
-    first, count = (metafunc.config.getoption(name) for name in ("programs_seed", "programs"))
-    metafunc.parametrize("seed", range(first, first + count), ids=lambda seed: f"{seed}-layouts")
+    metafunc.parametrize("seed", seeds(metafunc.config), ids=lambda seed: f"{seed}-layouts")
 
 
 def test_generated_layouts(executor, quick_observers, tally, seed):
