@@ -2,8 +2,8 @@
 -> ``window_op(slice(x, axis, 0, end of the last window))``
 
 Stock slices by a sum of remainders that later passes cannot simplify, and skips ``ceil_mode``. An axis that
-needs padding at some sizes, or that is never read, is left to ``InsertDynamicPaddingPass``. In a static graph,
-stock would crop an axis that is never read to nothing, so that one is padded explicitly first.
+needs padding at some sizes, or that is never read, is left to ``InsertDynamicPaddingPass``. In a static
+graph, stock would crop an axis that is never read to nothing, so that one is padded explicitly first.
 """
 
 from typing import Any
