@@ -98,7 +98,14 @@ from arm_passes.passes.prepare import (
     unquantizable,
     writes,
 )
-from arm_passes.passes.sizes import fixed_sizes, long_pads, quantized_scaling, shape_operators, size_values
+from arm_passes.passes.sizes import (
+    fixed_sizes,
+    long_pads,
+    quantized_scaling,
+    shape_operators,
+    size_values,
+    volume_dilations,
+)
 from arm_passes.passes.training import batch_norms, computed, extras
 from arm_passes.upstream.older_releases import FIRST_VIEW_OR_PAD_PASS
 
@@ -357,6 +364,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(DROP, "ResolveViewCopyInferredDimPass", DYNAMIC),
         Row(DROP, "SymbolicToTosaShapesPass", DYNAMIC),
         Row(large_scales.LimitScalesPass),  # Again, for the rescales that stock has added since.
+        Row(volume_dilations.StackDepthTapsPass, when=DYNAMIC),  # Once its padding is fixed.
         Row(long_pads.SplitLongPadsPass, when=DYNAMIC),  # After every pass that emits a PAD.
         Row(shape_operators.LowerSizesToShapesPass, when=DYNAMIC),
         # After the stock passes that merge equal constants and neighbouring operators.

@@ -14,6 +14,7 @@ from torch.fx import GraphModule, Node
 from arm_passes.passes.base.builder import Builder
 from arm_passes.passes.base.known_values import add_attribute, state_of
 from arm_passes.passes.base.nodes import is_tensor
+from arm_passes.upstream.arm import SPECIAL_DTYPE
 from arm_passes.upstream.torch_private import real_tensors
 
 LONGEST_TABLE = 2**20
@@ -48,6 +49,14 @@ def add_constant(
     name = next(each for n in itertools.count() if (each := f"b_{name}_constant_{n}") not in taken)
     with real_tensors(), graph.inserting_before(next(iter(graph.nodes))):
         return create_constant_placeholder(program, graph, name, kind, compute().contiguous(), True)
+
+
+def changed_weights(program: ExportedProgram, weight: Any, change: Callable[[Any], Any]) -> Node:
+    """A new constant, which ``change`` makes of the values of ``weight``."""
+    data = constant_data(program, weight)
+    changed = add_constant(program, weight.name, lambda: change(data))
+    changed.meta.update({key: weight.meta[key] for key in [SPECIAL_DTYPE] if key in weight.meta})
+    return changed
 
 
 class Store:

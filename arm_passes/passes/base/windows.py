@@ -7,12 +7,14 @@ of the padded input, so the trailing padding depends on the size, and may be neg
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.fx import Node
 
-from arm_passes.passes.base.nodes import first_input, operands, shape_of
+from arm_passes.passes.base.nodes import dtype_of, first_input, input_qparams, operands, shape_of
 from arm_passes.passes.base.rewrite import Declined
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.ranges import Size, settled, smaller
+from arm_passes.upstream.arm import tosa
 
 TO_CHANNELS_LAST = [0, 2, 3, 1]
 TO_CHANNELS_FIRST = [0, 3, 1, 2]
@@ -66,6 +68,14 @@ def windows_of(node: Node) -> dict[int, Window]:
 def trailing_of(node: Node, axis: int) -> Size:
     """The trailing padding of an edge operator, for the very output size that torch traced."""
     return windows_of(node)[axis].trailing_padding(shape_of(first_input(node))[axis], shape_of(node)[axis])
+
+
+def neutral_value(node: Node) -> float:
+    """What a TOSA convolution or max pool pads with."""
+    dtype = dtype_of(first_input(node))
+    if node.target == tosa.MAX_POOL2D.default:
+        return -torch.inf if dtype.is_floating_point else torch.iinfo(dtype).min
+    return 0 if dtype.is_floating_point else input_qparams(node).get_zp_per_tensor()
 
 
 def check_weight(node: Node) -> None:

@@ -8,23 +8,16 @@ in a max pool. An average pool is left alone: its divisor leaves the padding out
 
 from typing import Any
 
-import torch
 from torch.fx import Node
 
-from arm_passes.passes.base.nodes import dtype_of, first_input, input_qparams, operands, shape_of
+from arm_passes.passes.base.nodes import first_input, operands, shape_of
 from arm_passes.passes.base.rewrite import Builder, Correction
 from arm_passes.passes.base.slices import fit
+from arm_passes.passes.base.windows import neutral_value
 from arm_passes.symbolic.ranges import Size, bounds, settled
 from arm_passes.upstream.arm import stock_pass, tosa
 
 _Stock: Any = stock_pass("InsertDynamicPaddingPass")
-
-
-def _neutral_value(node: Node) -> float:
-    dtype = dtype_of(first_input(node))
-    if node.target == tosa.MAX_POOL2D.default:
-        return -torch.inf if dtype.is_floating_point else torch.iinfo(dtype).min
-    return 0 if dtype.is_floating_point else input_qparams(node).get_zp_per_tensor()
 
 
 def _split(amount: Size) -> tuple[int, Size]:
@@ -57,6 +50,6 @@ class InsertDynamicPaddingPass(Correction, _Stock):
         if all(isinstance(amount, int) for amount in named["pad"]) and not any(moved):
             return None
         margins = dict(enumerate(zip(moved[::2], moved[1::2], strict=True), 1))
-        node.update_arg(0, fit(build, first_input(node), margins, _neutral_value(node)))
+        node.update_arg(0, fit(build, first_input(node), margins, neutral_value(node)))
         node.update_arg(position, list(kept))
         return node

@@ -3,7 +3,6 @@
 Vela's first step is to remove each ``RESHAPE``, so operators with one between them are neighbours to it.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch.nn.functional as F
@@ -11,10 +10,10 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from arm_passes.passes.base.builder import Builder
-from arm_passes.passes.base.constants import add_constant, constant_data
+from arm_passes.passes.base.constants import changed_weights
 from arm_passes.passes.base.nodes import first_input, operands, operator_of, shape_of
 from arm_passes.passes.base.slices import shape_constant
-from arm_passes.upstream.arm import SPECIAL_DTYPE, current_spec, tosa
+from arm_passes.upstream.arm import current_spec, tosa
 from arm_passes.upstream.older_releases import LATE_TOSA_NAMES
 
 LONGEST_AXIS = 65_536
@@ -147,14 +146,6 @@ def sliced(build: Builder, x: Node, axis: int, part: range) -> Node:
     starts, sizes = [0] * len(shape_of(x)), sizes_of(x)
     starts[axis], sizes[axis] = part.start, len(part)
     return build(tosa.SLICE.default, x, shape_constant(build, starts), shape_constant(build, sizes))
-
-
-def changed_weights(program: ExportedProgram, weight: Any, change: Callable[[Any], Any]) -> Node:
-    """A new constant, which ``change`` makes of the values of ``weight``."""
-    data = constant_data(program, weight)
-    changed = add_constant(program, weight.name, lambda: change(data))
-    changed.meta.update({key: weight.meta[key] for key in [SPECIAL_DTYPE] if key in weight.meta})
-    return changed
 
 
 def with_zeros(program: ExportedProgram, weight: Any, amounts: list[int]) -> Node:

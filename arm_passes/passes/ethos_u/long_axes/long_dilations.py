@@ -10,13 +10,12 @@ from functools import partial
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.base.constants import constant_data
+from arm_passes.passes.base.constants import changed_weights, constant_data
 from arm_passes.passes.base.nodes import first_input
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.ethos_u.vela_graph import (
     CONVOLUTIONS,
     LONGEST_AXIS,
-    changed_weights,
     is_u85,
     kind_of,
     listed,
