@@ -8,9 +8,9 @@ With a single tap, the depth can take the dilation of the width.
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.base.constants import changed_weights, constant_data
+from arm_passes.passes.base.constants import changed_weights
 from arm_passes.passes.base.nodes import operands, shape_of
-from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
 from arm_passes.passes.base.slices import fit
 from arm_passes.passes.base.windows import neutral_value
 from arm_passes.upstream.arm import tosa
@@ -32,8 +32,6 @@ class StackDepthTapsPass(Rewrite):
     def rewrite(self, node: Node, build: Builder) -> Node:
         x, weight, _, _, pad, (gap, *others) = operands(node).values()
         if (taps := int(shape_of(weight)[1])) > 1:
-            if constant_data(self.exported_program, weight) is None:
-                raise Declined("its weight is computed, and its depth and width have different dilations")
             x = fit(build, x, {1: (pad[0], pad[1])}, neutral_value(node))
             parts = [fit(build, x, {1: (-tap * gap, (tap + 1 - taps) * gap)}, None) for tap in range(taps)]
             node.update_arg(0, build(tosa.CONCAT.default, parts, axis=4))
