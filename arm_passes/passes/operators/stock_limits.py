@@ -1,8 +1,10 @@
-"""Declines the uses of ``copy``, ``topk``, ``unfold`` and ``index_put`` that stock's passes cannot lower."""
+"""Declines what stock's passes cannot lower: some uses of ``copy``, ``topk``, ``unfold`` and ``index_put``,
+and a layer whose weight has a zero point for each channel.
+"""
 
 from torch.fx import Node
 
-from arm_passes.passes.base.constants import LONGEST_TABLE
+from arm_passes.passes.base.constants import LONGEST_TABLE, constant_data
 from arm_passes.passes.base.kinds import FILLS, MOVES
 from arm_passes.passes.base.nodes import (
     dtype_of,
@@ -14,11 +16,12 @@ from arm_passes.passes.base.nodes import (
     shape_of,
     writes_several_places,
 )
-from arm_passes.passes.base.rewrite import LEAVE, Answer, Declined, Rewrite
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
 from arm_passes.symbolic.canonical import touches_dynamic
 from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.arm import DEQUANTIZE, QUANTIZE, edge
 from arm_passes.upstream.older_releases import WHY_NO_CONVERTING_COPY
+from arm_passes.upstream.torch_private import real_tensors
 
 
 def _copy(node: Node) -> str | None:
@@ -70,9 +73,22 @@ _REASONS = {
 class DeclineForStockPass(Rewrite):
     """Declines on behalf of stock's passes, and rewrites nothing."""
 
-    targets = tuple(_REASONS)
+    targets = (*_REASONS, edge.convolution.default, edge.linear.default)
 
     def decide(self, node: Node) -> Answer:
+        if node.target not in _REASONS:
+            return REWRITE if operator_of(operands(node)["weight"]) == "dequantize_per_channel" else LEAVE
         if reason := _REASONS[node.target](node):
             raise Declined(reason)
         return LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> None:
+        """Reads a layer's zero points, whose values the partitioner is not given.
+
+        TOSA has one for a whole weight, and stock gives it the first channel's.
+        """
+        if zero_points := operands(operands(node)["weight"])["zero_points"]:
+            data = constant_data(self.exported_program, zero_points)
+            with real_tensors():
+                if data is None or data.any():
+                    raise Declined("its weight has a zero point per channel; quantize it symmetrically")

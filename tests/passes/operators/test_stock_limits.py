@@ -1,5 +1,6 @@
 """What stock's passes would get wrong stays on the CPU, and is right there."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -24,6 +25,16 @@ def test_an_index_that_may_repeat_is_declined():
 def test_a_quantized_copy_from_another_dtype_is_declined():
     case = _one("", lambda x: rounded(torch.ops.aten.copy(rounded(x), x > 0)), SEQ, T)
     assert_declined("its source has another dtype", harness.export(case, case.build()), INT8)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Conv2d(2, 3, 3), torch.nn.Linear(8, 3)], ids=["conv", "linear"])
+def test_a_weight_with_a_zero_point_per_channel_is_declined(executor, quick_observers, layer):
+    inputs = (torch.randn(1, 2, 8, 8),)
+    model = harness.quantize(torch.export.export(layer, inputs), INT8, [inputs])
+    model._zero_point_0.copy_(torch.tensor([40, -50, 0]))
+    program = torch.export.export(model, inputs)
+    lowering = assert_declined("a zero point per channel", program, INT8, in_dry_run=True)
+    harness.assert_matches(executor, lowering, program, model, inputs)
 
 
 def test_a_copy_that_broadcasts_needs_executorch_1_6(executor):
