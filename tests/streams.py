@@ -40,15 +40,19 @@ class Build(harness.Lowering):
         return sum(each.cycles for each in self.compilations.values())
 
 
-def build(model, inputs, target, bits=8, **board):
+def quantize(model, inputs, target, bits=8, per_channel=True, **board):
     """Also asserts that preparing the model for quantization leaves its results as they were."""
     spec = EthosUCompileSpec(target, **board)
-    quantizer = arm_passes.EthosUQuantizer(spec).set_global(_CONFIGS[bits](is_per_channel=True))
+    quantizer = arm_passes.EthosUQuantizer(spec).set_global(_CONFIGS[bits](is_per_channel=per_channel))
     original = copy.deepcopy(model.eval())
     expected = references.run_in_turn(original, [inputs])
     prepared = prepare_pt2e(torch.export.export(model, inputs).module(check_guards=False), quantizer)
     references.assert_prepared(prepared, [inputs], expected, original)
-    quantized = convert_pt2e(prepared)
+    return convert_pt2e(prepared)
+
+
+def lower(quantized, inputs, target, **board):
+    spec = EthosUCompileSpec(target, **board)
     exported, partitioner = torch.export.export(quantized, inputs), arm_passes.EthosUPartitioner(spec)
     with recording_compilations("EthosU") as compilation_of:
         config = EdgeCompileConfig(_check_ir_validity=False)
@@ -56,6 +60,10 @@ def build(model, inputs, target, bits=8, **board):
     made = Build(manager, partitioner, quantized, exported, {})
     made.compilations.update({each: compilation_of(each) for each in made.delegates})
     return made
+
+
+def build(model, inputs, target, bits=8, **board):
+    return lower(quantize(model, inputs, target, bits, **board), inputs, target, **board)
 
 
 def _as_stored(tensor):

@@ -15,7 +15,7 @@ from torch.fx import map_arg
 
 from arm_passes.passes.base.rewrite import Declined
 from arm_passes.testing import check_pass
-from arm_passes.upstream.arm import DISALLOW_TFA
+from arm_passes.upstream.arm import DISALLOW_TFA, RELEASE
 from tests import harness, references
 from tests.case_kinds import Loose
 from tests.corpus import One
@@ -85,6 +85,11 @@ def changing(graph_pass):
     with mock.patch.object(graph_pass, "call", watched):
         yield
     assert any(changes), f"{graph_pass.__name__} changed no graph"
+
+
+def changing_on_1_6(graph_pass):
+    """For a workaround. Older releases lay some programs out so that its fault does not arise."""
+    return changing(graph_pass) if RELEASE >= (1, 6) else contextlib.nullcontext()
 
 
 def check_alone(graph_pass, case, target=harness.FLOAT, static=False, trials=5, **options):

@@ -76,6 +76,12 @@ def input_qparams(node: Node) -> Any:
     return node.meta.get("input_qparams", {}).get(0)
 
 
+def weight_zero(conv: Node) -> int:
+    """The integer that stands for a weight of 0. Arm's quantizer gives 0, and a hand-made model may not."""
+    qparams = conv.meta.get("input_qparams", {}).get(1)
+    return qparams.zp if qparams and not qparams.per_channel else 0
+
+
 def same_shape(left: list[Size], right: list[Size]) -> bool:
     """Whether two shapes agree over the declared ranges."""
     return len(left) == len(right) and all(map(always_equal, left, right))

@@ -40,7 +40,7 @@ class DistinguishWeightsPass(GraphPass):
 
     def _widen(self, conv: Node, columns: int) -> None:
         later_axes = 2 if kind_of(conv) == "DEPTHWISE_CONV2D" else 1
-        wider = with_zeros(self.exported_program, conv.args[1], [0, 0] * later_axes + [0, columns])
+        wider = with_zeros(self.exported_program, conv, [0, 0] * later_axes + [0, columns])
         *pad, right = listed(conv.args[4])
         conv.update_arg(1, wider)
         conv.update_arg(4, [*pad, right + columns * listed(conv.args[5])[-1]])

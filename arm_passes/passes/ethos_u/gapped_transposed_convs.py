@@ -30,6 +30,6 @@ class CloseKernelGapsPass(Rewrite):
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         (rows, columns), (top, bottom, left, right) = _gaps(node), listed(node.args[3])
-        node.update_arg(1, with_zeros(self.exported_program, node.args[1], [0, 0, 0, columns, 0, rows]))
+        node.update_arg(1, with_zeros(self.exported_program, node, [0, 0, 0, columns, 0, rows]))
         node.update_arg(3, [top, bottom - rows, left, right - columns])
         return node

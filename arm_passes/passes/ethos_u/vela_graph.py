@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from arm_passes.passes.base.builder import Builder
 from arm_passes.passes.base.constants import changed_weights
-from arm_passes.passes.base.nodes import first_input, operands, operator_of, shape_of
+from arm_passes.passes.base.nodes import first_input, operands, operator_of, shape_of, weight_zero
 from arm_passes.passes.base.slices import shape_constant
 from arm_passes.upstream.arm import current_spec, tosa
 from arm_passes.upstream.older_releases import LATE_TOSA_NAMES
@@ -148,9 +148,9 @@ def sliced(build: Builder, x: Node, axis: int, part: range) -> Node:
     return build(tosa.SLICE.default, x, shape_constant(build, starts), shape_constant(build, sizes))
 
 
-def with_zeros(program: ExportedProgram, weight: Any, amounts: list[int]) -> Node:
-    """A new constant: ``weight`` with zeros around it. ``amounts`` are as for ``F.pad``."""
-    return changed_weights(program, weight, lambda data: F.pad(data, amounts))
+def with_zeros(program: ExportedProgram, conv: Node, amounts: list[int]) -> Node:
+    """A new constant: the weight of ``conv`` with zeros around it. ``amounts`` are as for ``F.pad``."""
+    return changed_weights(program, conv.args[1], lambda data: F.pad(data, amounts, value=weight_zero(conv)))
 
 
 def parts_of(length: int, most: int) -> list[range]:

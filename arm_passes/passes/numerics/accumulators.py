@@ -12,7 +12,7 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.constants import constant_data
-from arm_passes.passes.base.nodes import dtype_of, first_input, operands, operator_of, shape_of
+from arm_passes.passes.base.nodes import dtype_of, first_input, operands, operator_of, shape_of, weight_zero
 from arm_passes.passes.base.quantized import in_int32, is_between_q_and_dq, requantize
 from arm_passes.passes.base.reductions import reduced_axes, reduced_count
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
@@ -107,11 +107,11 @@ class SplitLongSumsPass(Rewrite):
     def _check_weights(self, node: Node) -> None:
         weight, qparams = operands(node)["weight"], node.meta["input_qparams"][0]
         reach, fan_in = _reach(qparams.get_zp_per_tensor()), math.prod(shape_of(weight)[1:])
-        if qparams.dtype != torch.int8 or reach * 128 * fan_in <= LARGEST_SIZE:
+        if qparams.dtype != torch.int8 or reach * _reach(zero := weight_zero(node)) * fan_in <= LARGEST_SIZE:
             return
         data = constant_data(self.exported_program, weight)
         with real_tensors():
-            if data is None or reach * int(data.long().abs().flatten(1).sum(1).max()) > LARGEST_SIZE:
+            if data is None or reach * int((data.long() - zero).abs().flatten(1).sum(1).max()) > LARGEST_SIZE:
                 raise Declined("its weights can overflow TOSA's int32 accumulator")
 
     def rewrite(self, node: Node, build: Builder) -> Node | None:

@@ -1,6 +1,5 @@
 """The fixtures that take a program through the drop-in classes, and run its command stream."""
 
-from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -8,9 +7,8 @@ import torch
 from executorch.exir.pass_base import PassResult
 
 from arm_passes import CpuFallbackWarning
-from arm_passes.upstream.arm import RELEASE
 from tests import streams
-from tests.passes.checks import changing
+from tests.passes.checks import changing_on_1_6
 
 
 @pytest.fixture
@@ -18,8 +16,7 @@ def mended(executor, quick_observers):
     """Checks that a ``Program`` is delegated whole and right, and that the pass had a part in it."""
 
     def check(graph_pass, program):
-        # Older releases lay some of these programs out so that the fault does not arise.
-        with changing(graph_pass) if RELEASE >= (1, 6) else nullcontext():
+        with changing_on_1_6(graph_pass):
             return streams.check(executor, program.model(), *program[1:])
 
     return check

@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.constants import changed_weights, constant_data
-from arm_passes.passes.base.nodes import first_input
+from arm_passes.passes.base.nodes import first_input, weight_zero
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.ethos_u.vela_graph import (
     CONVOLUTIONS,
@@ -38,10 +38,10 @@ def _faulty_axes(conv: Node) -> list[int]:
     ]
 
 
-def _spread(weights: torch.Tensor, axis: int, gap: int) -> torch.Tensor:
+def _spread(weights: torch.Tensor, axis: int, gap: int, zero: int) -> torch.Tensor:
     shape = list(weights.shape)
     shape[axis] = (shape[axis] - 1) * gap + 1
-    return weights.new_zeros(shape).slice_scatter(weights, axis, step=gap)
+    return weights.new_full(shape, zero).slice_scatter(weights, axis, step=gap)
 
 
 class SpreadKernelsPass(Rewrite):
@@ -55,7 +55,7 @@ class SpreadKernelsPass(Rewrite):
             raise Declined(f"vela dilates wrongly at this stride along more than {LONGEST_AXIS} elements")
         dilation, first = listed(node.args[5]), int(kind_of(node) != "DEPTHWISE_CONV2D")
         for axis in _faulty_axes(node):
-            change = partial(_spread, axis=first + axis, gap=dilation[axis])
+            change = partial(_spread, axis=first + axis, gap=dilation[axis], zero=weight_zero(node))
             node.update_arg(1, changed_weights(self.exported_program, node.args[1], change))
             dilation[axis] = 1
         node.update_arg(5, dilation)
