@@ -1,6 +1,7 @@
 """Computes a node that depends on constants and sizes alone, and builds what reads it from a table."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,13 +15,11 @@ from arm_passes.passes.constants.positional import is_positional
 from arm_passes.passes.constants.size_only import SizeOnly
 from arm_passes.passes.masks.infinities import is_mask_value
 from arm_passes.symbolic.canonical import is_dynamic
-from arm_passes.symbolic.ranges import as_symint, bounds, tabulate_all
+from arm_passes.symbolic.ranges import as_symint, bounds, example_value, tabulate_all
 from arm_passes.upstream.arm import TAG
 from arm_passes.upstream.torch_private import pytree, real_tensors
 
 _MOST_ELEMENTS = 32 * LONGEST_TABLE  # In any tensor that is computed on the way to a table.
-
-
 _MOST_CALLS = 100_000  # Of operators, to fill one table with a row for each size.
 
 
@@ -63,6 +62,23 @@ class Tables:
         for row, point in zip(rows, points, strict=True):
             row[_corner(values[point].shape)] = values[point]
         return index, rows
+
+    def is_ever_true(self, mask: Node) -> bool:
+        """Whether constants and sizes set an element of ``mask``. Past a table's limits, at the example."""
+        if mask not in self.known:
+            return False
+        cone, sizes = self.known.cone(mask), self.known.sizes_of(mask)
+        points = set(listed[1]) if sizes and (listed := tabulate_all(sizes)) else set()
+        if len(points) * len(cone) > _MOST_CALLS or len(points) * max(map(_largest, cone)) > _MOST_ELEMENTS:
+            points.clear()
+        exprs = [size.node.expr for size in sizes]
+        with real_tensors():
+            for point in points or [tuple(map(example_value, sizes))]:
+                # torch itself fails at some declared sizes.
+                with suppress(IndexError, RuntimeError, ZeroDivisionError):
+                    if self.known.evaluate(cone, dict(zip(exprs, point, strict=True))).any():
+                        return True
+        return False
 
     def _table(self, node: Node) -> tuple[Any, torch.Tensor] | None:
         cone = self.known.cone(node)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from arm_passes.passes.base.constants import Store
 from arm_passes.passes.base.kinds import CASTS, COPIES, JOINS, PADS
 from arm_passes.passes.base.known_values import KnownValues, add_attribute
 from arm_passes.passes.base.nodes import (
@@ -27,6 +28,7 @@ from arm_passes.passes.base.nodes import (
 )
 from arm_passes.passes.base.reductions import reduced_axes
 from arm_passes.passes.base.rewrite import Builder, GraphPass
+from arm_passes.passes.constants.tabulate import Tables
 from arm_passes.passes.masks.infinities import LAYERS, MOVING, holders_from_state, is_mask_value, mask_values
 from arm_passes.passes.masks.masked_elementwise import FILLED, POINTWISE, ElementwiseRules
 from arm_passes.passes.masks.masked_values import Mask, MaskBuilder, Masked, attend
@@ -46,8 +48,7 @@ class _Follower(ElementwiseRules):
         self.masks, name = MaskBuilder(self.build), operator_of(node)
         inputs = [each for each in node.all_input_nodes if each in self.masked]
         if name in LAYERS or name.endswith("_like"):
-            # A layer makes NaN of a row that was masked whole, so no model relies on that value.
-            for each in (each for each in inputs if self.masked[each].is_reduced or name not in LAYERS):
+            for each in (each for each in inputs if name not in LAYERS or self.is_spent(self.masked[each])):
                 node.replace_input_with(each, self.masks.whole(self.masked[each].rest, each))
         if node.op == "get_attr" and node in self.known and is_float(node):
             result = self.constant(node)
@@ -60,6 +61,17 @@ class _Follower(ElementwiseRules):
             return
         if result is not None and is_tensor(node) and (not is_float(node) or dtype_of(node) == torch.float32):
             self.record(node, result)
+
+    def is_spent(self, x: Masked) -> bool:
+        """Whether a reduction has removed the fills of ``x``, so that a layer may read the rest.
+
+        A mask that comes from the inputs is taken to leave something of each row. A layer would make NaN of
+        a row that it covers, or numbers far outside any calibrated range.
+        """
+        if not x.is_reduced:
+            return False
+        tables = Tables(self.module, Store(self.module, None), self.fake_mode)
+        return not any(tables.is_ever_true(m) if isinstance(m, Node) else m for m in x.fills.values())
 
     def record(self, node: Node, result: Masked) -> None:
         if result.is_reduced or not result.fills:

@@ -129,6 +129,16 @@ INFINITE = _cases(
         "argmax": lambda x: (places(x) * 20.0 + x - 900).masked_fill(odd(x), -INF).argmax(1),
     }
 )
+# The maximum of some rows is the fill itself: at each size, or at one size inside the range.
+COVERED = _cases(
+    {
+        "always": lambda x, layer: layer(x.masked_fill(odd(x), -1e9).amax(-1, True)).tanh(),
+        "at_one_size": lambda x, layer: layer(
+            x.masked_fill(places(x) * 0 + x.shape[1] == 9, -1e9).amax(-1, True)
+        ).tanh(),
+    },
+    lambda: [nn.Linear(1, 4)],
+)
 
 
 def at_each_size(quick, slow):
@@ -168,6 +178,12 @@ def test_an_infinity_reaches_the_result(executor, quick_observers, case, static)
 @pytest.mark.parametrize("case", SAMPLES + LOW_SCORES[:1] + INFINITE[:5], ids=lambda case: case.name)
 def test_in_float(executor, case):
     harness.check(executor, case, harness.FLOAT, delegated=None)
+
+
+@at_each_size(COVERED[:1], COVERED[1:])
+def test_a_layer_reads_a_row_that_is_masked_whole(executor, quick_observers, case, static):
+    """Preparing the case asserts that the prepared model computes what the float one does."""
+    harness.check(executor, case, harness.INT8, static=static, delegated=None, least_sqnr=None)
 
 
 def test_a_fill_that_an_earlier_call_left_in_a_buffer(quick_observers):
