@@ -172,6 +172,9 @@ class Solver:
             return Call(operator.floordiv, (self.solve(primitive * content.p), int(content.q)))
         constant, rest = expr.as_coeff_Add() if expr.is_Add else expr.as_coeff_Mul()
         if expr.is_Mul:
+            # A later export cannot tell that ``size // 2 * 2`` is ``size``, and would add guards about it.
+            if (multiple := self._from_known_whole(expr)) is not None:
+                return multiple
             if constant != 1:
                 return Call(operator.mul, (self.solve(rest), self.solve(constant)))
             return _fold(operator.mul, map(self.solve, expr.args))

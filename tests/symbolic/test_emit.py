@@ -57,6 +57,14 @@ def test_derived_input_dimensions(shape, wanted):
         assert list(evaluate(graph, nodes, torch.empty(shape(s, t)))) == wanted(s, t)
 
 
+def test_a_multiple_of_a_derived_dimension_is_made_without_dividing():
+    symbols = Symbols()
+    graph = symbols.graph([2 * symbols.s, symbols.t])
+    nodes = materialize_symints(graph, [2 * symbols.s * symbols.t, 6 * symbols.s + symbols.t])
+    assert not graph.find_nodes(op="call_function", target=operator.floordiv)
+    assert evaluate(graph, nodes, torch.empty(8, 3)) == (24, 27)
+
+
 def test_a_symbol_that_occurs_in_a_stride_only():
     symbols = Symbols()
     graph = symbols.graph([2, 3])
