@@ -332,6 +332,7 @@ TABLE: dict[Stage, list[Row]] = {
         # Before stock computes constants, since it leaves a constant ``arange``.
         Row(arange.DecomposeDynamicArangePass, "DecomposeDynamicFullPass", DYNAMIC),
         Row(float_sums.SumInStagesPass, "DecomposeSumPass"),  # Every formula has added its sums by then.
+        Row(cumsum.TypeCumsumInputPass, "DecomposeCumsumPass"),
         Row(DROP, "FuseConsecutiveRescalesPass"),  # It drops the saturation between two int8 operators.
         # Not earlier: TOSA operators check dtypes, and int8 values are traced as float until
         # InsertTableOpsPass has run.

@@ -8,7 +8,7 @@ import torch
 from executorch.exir.pass_base import PassResult
 from torch.fx import GraphModule, Node
 
-from arm_passes.passes.base.nodes import dtype_of, first_input, operands, shape_of
+from arm_passes.passes.base.nodes import dtype_of, first_input, input_qparams, operands, shape_of
 from arm_passes.passes.base.quantized import is_between_q_and_dq, is_computable, magnitude, replace_values
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, TAKE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.slices import padded
@@ -73,4 +73,19 @@ class KeepCumsumNarrowPass(Rewrite):
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         node.update_kwarg("dtype", node.meta["output_qparams"][0].dtype)
+        return node
+
+
+class TypeCumsumInputPass(Rewrite):
+    """Stock gives its kernel the traced dtype of the input, which is float for a quantized ``tanh``."""
+
+    targets = (edge.cumsum.default,)
+
+    def decide(self, node: Node) -> Answer:
+        qparams = input_qparams(node)
+        return REWRITE if qparams and qparams.dtype != dtype_of(first_input(node)) else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        meta = first_input(node).meta
+        meta["val"] = meta["val"].to(input_qparams(node).dtype)
         return node

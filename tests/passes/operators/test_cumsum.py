@@ -56,3 +56,7 @@ def test_a_long_fixed_axis_is_no_convolution(executor, quick_observers, kind):
 )
 def test_what_follows_stocks_int8_sum(executor, quick_observers, then):
     check(executor, Probe(lambda x: then(x.cumsum(1)), (4, 9)), "int8")
+
+
+def test_a_fixed_int8_sum_of_a_function_that_is_looked_up(executor, quick_observers):
+    check(executor, Probe(lambda x: x.tanh().cumsum(1), (4, 9)), "int8")
