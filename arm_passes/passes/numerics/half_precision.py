@@ -1,8 +1,9 @@
-"""A mean, variance, norm, softmax or quotient in half precision, or a size used as such a number
+"""A mean, variance, norm, softmax, bilinear resize or quotient in half precision, or a size as such a number
 -> the same in float32, between two casts
 
 torch computes these in float32 too. Stock's decompositions keep the count, the sum, the squares and a
 divisor's reciprocal in fp16, which ends at 65,504: a 256 x 256 image has more pixels than that.
+TOSA's RESIZE may round after each of its steps, where torch rounds once.
 """
 
 import operator
@@ -22,6 +23,7 @@ from arm_passes.upstream.torch_private import pytree, real_tensors, schema_of
 
 _HALVES = (torch.float16, torch.bfloat16)
 _ACCUMULATING = {"mean", "sum", "var", "native_group_norm", "native_layer_norm", "_softmax", "_log_softmax"}
+_ACCUMULATING |= {"upsample_bilinear2d"}
 
 
 def _has_halves(node: Node) -> bool:
@@ -45,7 +47,7 @@ def _in_float32(node: Node, build: Builder, to_float32: Any) -> Node:
 
 
 class AccumulateInFloat32Pass(Rewrite):
-    """Computes in float32 the operators whose intermediate values can overflow half precision."""
+    """Computes in float32 the operators whose intermediate values do not fit half precision."""
 
     targets = _ACCUMULATING | ARITHMETIC
 

@@ -60,6 +60,15 @@ def test_sums_are_in_float32(lowered, case, target):
     lowered(AccumulateInFloat32Pass, case, target)
 
 
+@pytest.mark.parametrize("shapes", [None, ({2: torch.export.Dim("h", min=2, max=20)},)])
+def test_a_bilinear_resize_rounds_once(executor, shapes):
+    module = One(lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"))
+    x = torch.randn(1, 3, 7, 12).half()
+    lowering = harness.lower(torch.export.export(module, (x,), dynamic_shapes=shapes), harness.FLOAT)
+    assert lowering.cpu_targets == []
+    assert torch.equal(*executor.run(lowering.program, [x]), module(x))
+
+
 def test_a_scalar_stays_in_float32(lowered):
     lowered(KeepScalarsInFloat32Pass, PER_PIXEL, FLOAT)
 
