@@ -88,6 +88,7 @@ class _PassRunner:
         It starts again from a copy, since it may have been halfway through an edit. If the backend cannot
         lower that operator either, the partitioner says so. A bug in a pass of ours that is not optional is
         raised, and so is an error that no single operator explains: skipping would lose corrections.
+        So is any error of a pass that needs every operator.
         """
         if not self.correcting or _stage.get() is Stage.BACKEND or is_users_pass(self.graph_pass):
             self.checkpoint.clear()
@@ -102,6 +103,8 @@ class _PassRunner:
             except (UnsupportedReleaseError, MemoryError):
                 raise
             except Exception as error:
+                if getattr(self.graph_pass, "needs_every_operator", False):
+                    raise
                 is_bug = is_our_bug(error, self.graph_pass)
                 if is_bug and not getattr(self.graph_pass, "is_optional", False):
                     raise

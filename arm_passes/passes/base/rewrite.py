@@ -36,6 +36,7 @@ class GraphPass(UnorderedPass):
 
     exported_program: Any = None  # Whoever runs the pass sets it for the length of the run.
     is_optional: ClassVar[bool] = False  # Whether the graph is right without the pass.
+    needs_every_operator: ClassVar[bool] = False  # Whether leaving one alone would make the graph wrong.
 
     def is_due(self, module: GraphModule) -> bool:
         """A quick test: False if there is nothing to do in this one graph."""

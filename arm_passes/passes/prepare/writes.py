@@ -20,7 +20,7 @@ from arm_passes.passes.base.rewrite import Builder, GraphPass
 from arm_passes.passes.base.slices import offset_of, padded
 from arm_passes.symbolic.ranges import Size, bounds
 from arm_passes.upstream.torch_private import overload_of, schema_of
-from arm_passes.upstream.tracing.fake_results import fresh_like, shares_storage
+from arm_passes.upstream.tracing.fake_results import as_in_the_example, fresh_like, shares_storage
 
 _RESHAPES = COPIES | RESHAPES | {"dropout", "to", "type_as"}
 
@@ -53,7 +53,8 @@ def _is_view(node: Node) -> bool:
         return any(each.alias_info for each in schema.returns)
     args, kwargs = map_arg((node.args, node.kwargs), lambda each: each.meta["val"])
     source = fresh_like(args[0])
-    return shares_storage(node.target(source, *args[1:], **kwargs), source)  # type: ignore[operator]
+    with as_in_the_example(source):
+        return shares_storage(node.target(source, *args[1:], **kwargs), source)  # type: ignore[operator]
 
 
 def _region(view: Node, whole: list[Size]) -> tuple[int, Size, Size, int] | None:
@@ -189,6 +190,8 @@ def _may_be_state(node: Node) -> bool:
 
 class RemoveWritesPass(GraphPass):
     """Makes a graph functional, up to one final write to each buffer or input that it updates."""
+
+    needs_every_operator = True
 
     def is_due(self, module: GraphModule) -> bool:
         return any(map(is_write, module.graph.nodes))

@@ -117,11 +117,16 @@ def shares_storage(left: Any, right: Any) -> bool:
     return torch.is_tensor(left) and torch.is_tensor(right) and torch._C._is_alias_of(left, right)  # type: ignore[attr-defined]
 
 
+def as_in_the_example(value: FakeTensor) -> AbstractContextManager[None]:
+    """Gives each question about the sizes of ``value`` the example's answer, and adds no guard."""
+    shape_env = value.fake_mode.shape_env
+    return shape_env.suppress_guards() if shape_env else nullcontext()
+
+
 def fresh_like(value: Any) -> Any:
     """A fake tensor with the metadata of ``value``, and an identity and a storage of its own."""
     mode = value.fake_mode
-    unguarded = mode.shape_env.suppress_guards() if mode.shape_env else nullcontext()
-    with in_kernel_invocation_manager(mode), unguarded, torch._C._DisablePythonDispatcher():
+    with in_kernel_invocation_manager(mode), as_in_the_example(value), torch._C._DisablePythonDispatcher():
         empty = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
     return FakeTensor(mode, empty.requires_grad_(value.requires_grad), value.fake_device)
 

@@ -1,12 +1,16 @@
 """Writes in place survive quantization: through views, and into buffers."""
 
+import pytest
 import torch
 from torch import nn
 
+from arm_passes.passes.base.rewrite import Declined
+from arm_passes.passes.prepare import writes
 from arm_passes.passes.prepare.writes import RemoveWritesPass
 from tests import harness
 from tests.case_kinds import FRAMES, SIGNAL
-from tests.corpus import SEQ, Case, T, _one
+from tests.corpus import SEQ, Case, T, _one, _two
+from tests.generated.parts import Remember
 from tests.harness import FLOAT, INT8, cases
 from tests.passes.checks import check_prepared, each_case
 
@@ -39,9 +43,32 @@ WRITTEN = _one("written_in_place", _written, SEQ, T)
 STREAMING = Case("streaming", Counter, (SIGNAL,), FRAMES)
 
 
+def _regrouped(_, x, remember):
+    y = x + torch.arange(x.shape[0]).view(-1, 1, 1, 1) * 0.125
+    rows = y.reshape(-1, 6)  # To trace this again, torch asks whether the batch divides 6 * h * w.
+    return rows, remember(x)
+
+
+IMAGES, RANGES = ("b", 6, "h", "w"), {"b": (2, 5), "h": (8, 20), "w": (6, 10)}
+REGROUPED = _two("regrouped", _regrouped, IMAGES, IMAGES, RANGES, lambda: [Remember()])
+
+
 @each_case(WRITTEN, STREAMING)
 def test_before_quantization(quick_observers, case):
     check_prepared(RemoveWritesPass, case)
+
+
+def test_a_reshape_that_depends_on_divisibility(quick_observers):
+    check_prepared(RemoveWritesPass, REGROUPED, narrowed=True)
+
+
+def test_a_write_that_cannot_be_replaced_is_never_just_left(monkeypatch):
+    def decline(write, build):
+        raise Declined("no new value", write)
+
+    monkeypatch.setattr(writes, "_new_value", decline)
+    with pytest.raises(Declined, match="no new value"):
+        harness.prepare(STREAMING, INT8)
 
 
 @cases(
