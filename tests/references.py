@@ -41,14 +41,44 @@ def run_in_turn(module, samples):
         return _calls(module, samples)
 
 
-def _in_float64(module, samples):
-    """As ``run_in_turn``, with the rounding of float32 only at the end."""
+def _in_float64(module, samples, dtype=torch.float32):
+    """As ``run_in_turn``, with the rounding of ``dtype`` only at the end."""
 
     def cast(tree, old, new):
         return pytree.tree_map_only(torch.Tensor, lambda x: x.to(new) if x.dtype == old else x, tree)
 
-    results = run_in_turn(copy.deepcopy(module).double(), cast(samples, torch.float32, torch.float64))
-    return cast(results, torch.float64, torch.float32)
+    results = run_in_turn(copy.deepcopy(module).double(), cast(samples, dtype, torch.float64))
+    return cast(results, torch.float64, dtype)
+
+
+def _sums_near_overflow(result):
+    """Whether it has values of about the dtype's largest, other than a mask's fill itself."""
+    largest = torch.finfo(result.dtype).max
+    return bool(((result.abs() > largest / 4) & (result.abs() < largest)).any())
+
+
+def assert_as_exact_as_eager(actual, module, inputs):
+    """For the float results that eager itself does not determine. All others must be close to eager's.
+
+    Which sums near the dtype's largest value overflow depends on their order, so only finite ones count.
+    In half precision, a result whose terms cancel is mostly rounding. It may be as far from the result in
+    float64 as eager's is, up to 8 times the dtype's epsilon.
+    """
+    for index, (got, wanted) in enumerate(zip(actual, *run_in_turn(module, [inputs]), strict=True)):
+        try:
+            assert_close(got, wanted, None, "against eager")
+        except AssertionError:
+            if not torch.is_tensor(wanted) or not wanted.is_floating_point() or got.shape != wanted.shape:
+                raise
+            if _sums_near_overflow(wanted):
+                finite = got.isfinite() & wanted.isfinite()
+                assert_close(got[finite], wanted[finite], None, "where both are finite")
+            elif wanted.element_size() == 2:
+                exact = _in_float64(module, [inputs], wanted.dtype)[0][index]
+                noise = min(float((wanted - exact).abs().max()), 8 * torch.finfo(wanted.dtype).eps)
+                torch.testing.assert_close(got, exact, atol=noise, rtol=0)
+            else:
+                raise
 
 
 def assert_prepared(prepared, samples, expected, original=None):

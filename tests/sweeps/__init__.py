@@ -3,7 +3,7 @@
 import warnings
 
 from arm_passes import CpuFallbackWarning
-from tests import harness
+from tests import harness, references
 
 
 def check_lowering(executor, program, module, samples, target, tally):
@@ -22,7 +22,12 @@ def check_lowering(executor, program, module, samples, target, tally):
             harness.assert_matches(executor, lowering, program, module, inputs, state)
         except AssertionError:
             if "INT" not in target:
-                raise
+                if state:
+                    raise
+                actual = executor.run(lowering.program, references.copies(inputs))
+                references.assert_as_exact_as_eager(actual, module, inputs)
+                tally("eager's own rounding or overflow decides a result")
+                continue
             # A later operator can turn one step of rounding into many. Each must still be right on its own.
             amplified, state = True, before
             harness.assert_matches(executor, lowering, program, module, inputs, state, in_step=True)

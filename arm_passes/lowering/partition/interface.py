@@ -44,14 +44,25 @@ def _has_size(due: Any, size: int) -> bool:
     )
 
 
-def _agrees(value: torch.Tensor, tensor: Tensor) -> bool:
+def _has_a_symbolic_one(partition: ExportedProgram) -> bool:
+    """Whether a size such as ``t // 50 + 1`` is 1 in all its range. Some of torch's operators then say 1."""
+    values = pytree.tree_leaves([node.meta.get("val") for node in partition.graph.nodes])
+    sizes = (size for value in values if isinstance(value, torch.Tensor) for size in value.shape)
+    return any(is_dynamic(size) and always_equal(size, 1) for size in sizes)
+
+
+def _agrees(value: torch.Tensor, tensor: Tensor, partition: ExportedProgram) -> bool:
     if _DTYPES.get(value.dtype, tensor.dtype) != tensor.dtype:
         return False
     if value.dim() == 0:
         return all(size <= 1 for size in tensor.shape)
     stored = [value.shape[axis] for axis in memory_order(value)]
+
+    def may_be_dynamic(due: Any) -> bool:
+        return is_dynamic(due) or (due == 1 and _has_a_symbolic_one(partition))
+
     return len(tensor.shape) == len(stored) and all(
-        _has_size(due, size) if size >= 0 else is_dynamic(due)
+        _has_size(due, size) if size >= 0 else may_be_dynamic(due)
         for size, due in zip(tensor.shape, stored, strict=True)
     )
 
@@ -74,7 +85,7 @@ def check_interface(partition: ExportedProgram, tosa: bytes) -> None:
         raise InterfaceError(f"the TOSA graph returns {len(block.outputs)} tensors, not {len(outputs)}", None)
     for node, name in zip([*inputs, *outputs], [*block.inputs[: len(inputs)], *block.outputs], strict=True):
         value, tensor = node.meta["val"], block.tensors[name]
-        if not _agrees(value, tensor):
+        if not _agrees(value, tensor, partition):
             expected = f"{value.dtype} {list(value.shape)}"
             raise InterfaceError(f"the TOSA graph has {tensor.dtype} {tensor.shape}, not {expected}", node)
 

@@ -102,6 +102,11 @@ def test_tosa_of_another_shape_or_type_is_refused(other):
         check_interface(right.delegates[0].original_module, wrong.tosa[0])
 
 
+def test_a_size_that_is_1_in_all_its_range_is_delegated(executor, quick_observers):
+    layers = [nn.Conv1d(3, 3, 7, 5, 3), nn.Hardswish()]
+    harness.check_delegated(executor, _layers("", lambda: layers, (2, 3, "t"), {"t": (2, 5)}), harness.INT8)
+
+
 def test_a_size_that_export_fixed_within_a_product_is_delegated(executor):
     def export(module):
         return torch.export.export(module, example, dynamic_shapes=({0: Dim.AUTO, 2: Dim.AUTO},))
