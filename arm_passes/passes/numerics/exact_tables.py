@@ -7,7 +7,8 @@ that it covers, and many cycles for each element. Declined: such a function on t
 ``GATHER``.
 
 Stock also fails, or fills its table wrongly, where 8 and 16 bits meet at the function or at a layer before
-it, and where the input does not use the whole range of int16. This pass builds those tables too.
+it, where the input does not use the whole range of int16, and where every result rounds to zero. This pass
+builds those tables too.
 """
 
 import math
@@ -72,7 +73,10 @@ def _is_beyond_stock(node: Node, before: torch.dtype, after: torch.dtype) -> boo
     """Whether stock would fill the table of ``node`` wrongly."""
     source = operands(first_input(node))
     is_narrowed = source["quant_max"] - source["quant_min"] < 2 * HALF - 2
-    return {before, after} == {torch.int8, torch.int16} or (before == after == torch.int16 and is_narrowed)
+    if not before == after == torch.int16:
+        return {before, after} == {torch.int8, torch.int16}
+    with real_tensors():  # Stock takes the logarithm of the largest knot.
+        return is_narrowed or not _exact(node)[::SEGMENT].any()
 
 
 class ExactTablesPass(Rewrite):

@@ -67,6 +67,11 @@ def test_8_and_16_bits_meet(executor, bits):
     check_lowered(executor, program, samples[:1])
 
 
+def test_a_function_whose_results_all_round_to_zero(executor):
+    module, samples = One(lambda x: torch.cat([x.tanh(), x * 1e6], 2).amax(2)), sweep(-3, 3)
+    check_lowered(executor, quantized(module, samples), samples)
+
+
 def steep(x):
     return rounded(rounded(x.abs() + 0.05, 0.01, 0, torch.int16).rsqrt(), 2e-4, 0, torch.int16)
 
