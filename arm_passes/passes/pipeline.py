@@ -29,7 +29,6 @@ from arm_passes.passes.ethos_u import (
     wide_padding,
 )
 from arm_passes.passes.ethos_u.copies import (
-    chained_reductions,
     dilated_rows,
     fused_activations,
     fused_concats,
@@ -39,6 +38,7 @@ from arm_passes.passes.ethos_u.copies import (
     reshaped_operands,
     returned_inputs,
     shared_rescales,
+    short_buffers,
     transposed_weights,
     u55_rescales,
     widened_results,
@@ -396,7 +396,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(shared_rescales.CopySharedRescalesPass, when=When.ETHOS_U),
         Row(widened_results.CopyWidenedResultsPass, when=When.ETHOS_U),
         Row(reshaped_operands.CopyReshapedOperandsPass, when=When.ETHOS_U),
-        Row(chained_reductions.SeparateReductionsPass, when=When.ETHOS_U),
+        Row(short_buffers.CopyShortBuffersPass, when=When.ETHOS_U),
         Row(lost_outputs.KeepOutputsPass, when=When.ETHOS_U),
         Row(returned_inputs.CopyReturnedInputsPass, when=When.ETHOS_U),
         Row(wide_copies.DeclineWideCopiesPass, when=When.ETHOS_U),  # Those copies count too.

@@ -71,7 +71,7 @@ FAULTS = {
         of(lambda x: F.max_pool2d((y := F.max_pool2d(x, 2, 2)) + y, 2, 2)), (1, 4, 6, 8), U85, 16
     ),
     "reshaped_operands": Program(of(lambda x: x.amin(1)), (4, 6, 8), U55),
-    "chained_reductions": Program(of(lambda x: x.sum(1, True).amax(2, True)), (13, 11, 4), U65),
+    "short_buffers": Program(of(lambda x: x.sum(1, True).amax(2, True)), (13, 11, 4), U65),
     "lost_outputs": Program(
         of(lambda x, conv: (y := conv(x), F.max_pool2d(y, 2, 2)), lambda: nn.Conv2d(2, 4, 3)), (1, 2, 8, 8)
     ),

@@ -8,11 +8,8 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.nodes import dtype_of, first_input
-from arm_passes.passes.ethos_u.copies.copying import CopyOperands, is_unfused_rescale
+from arm_passes.passes.ethos_u.copies.copying import ELEMENTWISE, CopyOperands, is_unfused_rescale
 from arm_passes.passes.ethos_u.vela_graph import is_u85, kind_of, readers_of, source_of, squeezed
-
-_ELEMENTWISE = {"RESCALE", "ABS", "ADD", "SUB", "MUL", "NEGATE", "MAXIMUM", "MINIMUM", "SELECT"}
-_ELEMENTWISE |= {"EQUAL", "GREATER", "GREATER_EQUAL"}
 
 
 def _readers(node: Node) -> list[Node]:
@@ -34,4 +31,4 @@ class CopySharedRescalesPass(CopyOperands):
         if kind_of(reader) == "SLICE" and (is_u85() or dtype_of(first_input(rescale)) != torch.int32):
             return False
         readers = _readers(rescale)
-        return len(readers) > 1 and set(map(kind_of, readers)) <= _ELEMENTWISE
+        return len(readers) > 1 and set(map(kind_of, readers)) <= ELEMENTWISE
