@@ -57,10 +57,10 @@ PROGRAMS = {
 
 # The module in arm_passes.passes, a piece of its source, what replaces that, the program, and the targets.
 MUTANTS = [
-    ("corrected.dynamic_padding", "input_qparams(node).get_zp_per_tensor()", "-128", "conv", "int8"),
-    ("corrected.dynamic_padding", "return 0 if dtype", "return 0.01 if dtype", "conv", "float"),
-    ("corrected.dynamic_padding", "return -torch.inf if", "return 0.0 if", "max_pool", "float"),
-    ("corrected.dynamic_padding", "torch.iinfo(dtype).min", "0", "max_pool", "int8"),
+    ("base.windows", "input_qparams(node).get_zp_per_tensor()", "-128", "conv", "int8"),
+    ("base.windows", "return 0 if dtype", "return 0.01 if dtype", "conv", "float"),
+    ("base.windows", "return -torch.inf if", "return 0.0 if", "max_pool", "float"),
+    ("base.windows", "torch.iinfo(dtype).min", "0", "max_pool", "int8"),
     ("corrected.dynamic_padding", "moved[::2], moved[1::2]", "moved[1::2], moved[::2]", "conv", "float int8"),
     ("pools.avg_pool", "margins, zero_points[0])", "margins, 0)", "avg_pool", "int8"),
     ("base.windows", "window.padding if counts_padding else 0", "0", "avg_pool", "float int8"),
