@@ -129,7 +129,7 @@ class SizeSpace:
 
     def describe_dimension(self, expr: sympy.Expr) -> str:
         """The sizes that ``expr`` can take, as in ``8..64`` or ``9..49 in steps of 2``."""
-        if not (form := affine(expr)):
+        if not (form := affine(expr)) or form[1] < 0:
             return in_plain_words(str(expr), self.dimension_names)
         symbol, scale, offset = form
         low, high = (None if end is None else scale * end + offset for end in self.ranges[symbol])
@@ -220,7 +220,7 @@ class SizeSpace:
         }
 
         def declare(expr: sympy.Expr) -> Any:
-            if not (form := affine(expr)):
+            if not (form := affine(expr)) or form[1] < 0:  # A ``Dim`` cannot say ``24 - t``.
                 return Dim.AUTO
             symbol, scale, offset = form
             if not named:
