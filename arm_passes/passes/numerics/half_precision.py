@@ -1,9 +1,10 @@
-"""A mean, variance, norm, softmax, bilinear resize or quotient in half precision, or a size as such a number
--> the same in float32, between two casts
+"""A mean, variance, norm, softmax, bilinear resize, leaky ReLU or quotient in half precision,
+or a size as such a number -> the same in float32, between two casts
 
 torch computes these in float32 too. Stock's decompositions keep the count, the sum, the squares and a
 divisor's reciprocal in fp16, which ends at 65,504: a 256 x 256 image has more pixels than that.
-TOSA's RESIZE may round after each of its steps, where torch rounds once.
+TOSA's RESIZE may round after each of its steps, where torch rounds once. A leaky ReLU's slope would be
+rounded, so that all its errors lean one way.
 """
 
 import operator
@@ -23,7 +24,7 @@ from arm_passes.upstream.torch_private import pytree, real_tensors, schema_of
 
 _HALVES = (torch.float16, torch.bfloat16)
 _ACCUMULATING = {"mean", "sum", "var", "native_group_norm", "native_layer_norm", "_softmax", "_log_softmax"}
-_ACCUMULATING |= {"upsample_bilinear2d"}
+_ACCUMULATING |= {"upsample_bilinear2d", "leaky_relu"}
 
 
 def _has_halves(node: Node) -> bool:

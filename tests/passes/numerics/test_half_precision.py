@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 from arm_passes.passes.numerics.half_precision import (
     AccumulateInFloat32Pass,
@@ -61,8 +62,10 @@ def test_sums_are_in_float32(lowered, case, target):
 
 
 @pytest.mark.parametrize("shapes", [None, ({2: torch.export.Dim("h", min=2, max=20)},)])
-def test_a_bilinear_resize_rounds_once(executor, shapes):
-    module = One(lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"))
+@pytest.mark.parametrize(
+    "module", [nn.Upsample(scale_factor=2, mode="bilinear"), nn.LeakyReLU(0.1)], ids=["resize", "leaky_relu"]
+)
+def test_it_rounds_once(executor, module, shapes):
     x = torch.randn(1, 3, 7, 12).half()
     lowering = harness.lower(torch.export.export(module, (x,), dynamic_shapes=shapes), harness.FLOAT)
     assert lowering.cpu_targets == []
