@@ -44,8 +44,10 @@ def _has_size(due: Any, size: int) -> bool:
     )
 
 
-def _has_a_symbolic_one(partition: ExportedProgram) -> bool:
-    """Whether a size such as ``t // 50 + 1`` is 1 in all its range. Some of torch's operators then say 1."""
+def _may_be_dynamic(due: Any, partition: ExportedProgram) -> bool:
+    """Where a size such as ``t // 50 + 1`` is 1 in all its range, some of torch's operators say 1."""
+    if is_dynamic(due) or due != 1:
+        return is_dynamic(due)
     values = pytree.tree_leaves([node.meta.get("val") for node in partition.graph.nodes])
     sizes = (size for value in values if isinstance(value, torch.Tensor) for size in value.shape)
     return any(is_dynamic(size) and always_equal(size, 1) for size in sizes)
@@ -57,12 +59,8 @@ def _agrees(value: torch.Tensor, tensor: Tensor, partition: ExportedProgram) -> 
     if value.dim() == 0:
         return all(size <= 1 for size in tensor.shape)
     stored = [value.shape[axis] for axis in memory_order(value)]
-
-    def may_be_dynamic(due: Any) -> bool:
-        return is_dynamic(due) or (due == 1 and _has_a_symbolic_one(partition))
-
     return len(tensor.shape) == len(stored) and all(
-        _has_size(due, size) if size >= 0 else may_be_dynamic(due)
+        _has_size(due, size) if size >= 0 else _may_be_dynamic(due, partition)
         for size, due in zip(tensor.shape, stored, strict=True)
     )
 

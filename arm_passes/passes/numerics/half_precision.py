@@ -23,8 +23,8 @@ from arm_passes.upstream.arm import edge
 from arm_passes.upstream.torch_private import pytree, real_tensors, schema_of
 
 _HALVES = (torch.float16, torch.bfloat16)
-_ACCUMULATING = {"mean", "sum", "var", "native_group_norm", "native_layer_norm", "_softmax", "_log_softmax"}
-_ACCUMULATING |= {"upsample_bilinear2d", "leaky_relu"}
+_ROUNDED_ONCE = {"mean", "sum", "var", "native_group_norm", "native_layer_norm", "_softmax", "_log_softmax"}
+_ROUNDED_ONCE |= {"upsample_bilinear2d", "leaky_relu"}
 
 
 def _has_halves(node: Node) -> bool:
@@ -50,12 +50,12 @@ def _in_float32(node: Node, build: Builder, to_float32: Any) -> Node:
 class AccumulateInFloat32Pass(Rewrite):
     """Computes in float32 the operators whose intermediate values do not fit half precision."""
 
-    targets = _ACCUMULATING | ARITHMETIC
+    targets = _ROUNDED_ONCE | ARITHMETIC
 
     def decide(self, node: Node) -> Answer:
         name = operator_of(node)
-        can_overflow = name in _ACCUMULATING or name == "div" or is_dynamic(operands(node)["other"])
-        return REWRITE if can_overflow and _has_halves(node) else LEAVE
+        needs_float32 = name in _ROUNDED_ONCE or name == "div" or is_dynamic(operands(node)["other"])
+        return REWRITE if needs_float32 and _has_halves(node) else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         return _in_float32(node, build, lambda x: build.cast(x, torch.float32))

@@ -39,6 +39,11 @@ def _bricks(shape: list[int]) -> int:
     return math.prod(outer) * math.ceil(depth / _BRICK)
 
 
+def _around(sizes: list[int], axis: int) -> tuple[int, int]:
+    """The elements before and after ``axis``. For a reduction, vela makes one axis of each."""
+    return math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
+
+
 def _is_read_once(node: Node) -> bool:
     return is_tensor(node) and len(readers_of(source_of(node))) == 1
 
@@ -57,10 +62,11 @@ def _written_shapes(node: Node) -> Iterator[list[int]]:
     source = source_of(node)
     kind, sizes = kind_of(source), sizes_of(source)
     if kind == "REDUCE_SUM" and (axis := axis_of(source)) < len(sizes) - 1:
-        yield [math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :]), 1]
+        yield [*_around(sizes, axis), 1]
         return
     if is_reshaped_reduction(source):
-        yield [math.prod(sizes[: axis_of(source)]), 1, math.prod(sizes[axis_of(source) + 1 :])]
+        before, after = _around(sizes, axis_of(source))
+        yield [before, 1, after]
         return
     yield sizes
     if kind in (*ACTIVATIONS, "RESCALE"):
@@ -88,7 +94,8 @@ def _read_shapes(operand: Node, reader: Node) -> Iterator[list[int]]:
     """The shapes other than its own in which ``reader`` may read ``operand``."""
     if is_reshaped_reduction(reader):
         sizes, axis = sizes_of(operand), axis_of(reader)
-        yield [math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])]
+        before, after = _around(sizes, axis)
+        yield [before, sizes[axis], after]
     elif kind_of(reader) == "RESCALE":  # It becomes a part of its own reader.
         for each in reader.users:
             if kind_of(each) != "RESCALE" and kind_of(each) in ELEMENTWISE:
