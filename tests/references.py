@@ -41,6 +41,17 @@ def run_in_turn(module, samples):
         return _calls(module, samples)
 
 
+def is_faithful(program, module, samples):
+    """Whether torch's exported ``program`` computes what ``module`` does."""
+    wanted = run_in_turn(module, samples)
+    try:
+        got = run_in_turn(program.module(check_guards=False), samples)
+        torch.testing.assert_close(got, wanted, equal_nan=True)
+    except (AssertionError, RuntimeError, IndexError):
+        return False
+    return True
+
+
 def _in_float64(module, samples, dtype=torch.float32):
     """As ``run_in_turn``, with the rounding of ``dtype`` only at the end."""
 

@@ -13,9 +13,9 @@ from torch.export import ExportedProgram, ShapesCollection
 
 from arm_passes.model.errors import UsageError, summarize
 from arm_passes.model.graphs import Result, State, changed
-from arm_passes.model.size_one import keep_size_one, with_ones_named
+from arm_passes.model.size_one import has_mistraced_slice, keep_size_one, with_ones_named
 from arm_passes.model.sizes import SizeSpace, example_inputs
-from arm_passes.upstream.torch_private import UserError, pytree
+from arm_passes.upstream.torch_private import UserError, pytree, size_oblivious
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,18 @@ def evaluating(module: object) -> Iterator[bool]:
             part.training = True
 
 
+def _export(source: Source) -> ExportedProgram:
+    assert isinstance(source.model, torch.nn.Module)
+    with torch.no_grad():  # Otherwise writing a weight's result into a buffer or an input can be refused.
+        program = torch.export.export(
+            source.model, cloned(source.args), cloned(source.kwargs), dynamic_shapes=source.dynamic_shapes
+        )
+    if named := with_ones_named(source.dynamic_shapes):
+        with contextlib.suppress(UserError):  # An example of size 1 has fixed that size.
+            keep_size_one(program, stand_in(replace(source, dynamic_shapes=named)).space)
+    return program
+
+
 def export_model(source: Source) -> Model:
     if isinstance(source.model, ExportedProgram):
         return Model(source.model)
@@ -123,13 +135,13 @@ def export_model(source: Source) -> Model:
     shapes = source.dynamic_shapes
     if isinstance(shapes, ShapesCollection):  # It knows the tensors by identity, and export is given copies.
         shapes = shapes.dynamic_shapes(source.model, source.args, source.kwargs)
-    with torch.no_grad():  # Otherwise writing a weight's result into a buffer or an input can be refused.
-        program = torch.export.export(
-            source.model, cloned(source.args), cloned(source.kwargs), dynamic_shapes=shapes
-        )
-    if named := with_ones_named(shapes):
-        with contextlib.suppress(UserError):  # An example of size 1 has fixed that size.
-            keep_size_one(program, stand_in(replace(source, dynamic_shapes=named)).space)
+    source = replace(source, dynamic_shapes=shapes)
+    program = _export(source)
+    if has_mistraced_slice(program):
+        # The model may have read that length. This is not the first try, because it needs more guards. If it
+        # fails, the comparison with the module shows whether the first program is right.
+        with contextlib.suppress(Exception), size_oblivious():
+            program = _export(source)
     return Model(program, source.model)
 
 

@@ -1,4 +1,4 @@
-"""Keeps a declared minimum of 1 in a program's ranges.
+"""Keeps a declared minimum of 1 in a program's ranges, and tells where export did not honour it.
 
 torch keeps it for a named ``Dim``, but reports 2 for ``Dim.DYNAMIC(min=1)`` and ``Dim.AUTO(min=1)``. The size
 would then be neither lowered for nor checked, and the runtime does not refuse it.
@@ -10,6 +10,8 @@ from typing import Any
 from torch.export import Dim, ExportedProgram
 
 from arm_passes.model.sizes import SizeSpace, expression, user_placeholders
+from arm_passes.passes.prepare.exact_slice import mistraced_slices
+from arm_passes.symbolic.declared import declare_ranges, shape_env_of
 from arm_passes.upstream.torch_private import ValueRanges, pytree
 
 
@@ -37,3 +39,11 @@ def keep_size_one(program: ExportedProgram, declared: SizeSpace) -> ExportedProg
         if size.is_Symbol and limits.lower == 2 and starts_at_one.get(size):
             program.range_constraints[size] = ValueRanges(1, limits.upper)
     return program
+
+
+def has_mistraced_slice(program: ExportedProgram) -> bool:
+    """Whether export gave a slice a length that is wrong at a declared size of 1."""
+    if (shape_env := shape_env_of(program.graph_module)) is None:
+        return False
+    declare_ranges(shape_env, program.range_constraints)
+    return bool(mistraced_slices(program.graph_module))

@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from arm_passes.symbolic.evaluate import Box, compiled, fails_somewhere, truth
-from arm_passes.upstream.torch_private import late_guard_count
+from arm_passes.upstream.torch_private import forget_static_values, late_guard_count
 
 LARGEST_SIZE = 2**31 - 1
 _MOST_LISTED = 8192
@@ -62,6 +62,13 @@ def declare_ranges(shape_env: ShapeEnv, range_constraints: Mapping[Any, Any]) ->
             root = ranges[form[0]]
             ranges[form[0]] = type(root)(1, root.upper) if root.lower == 2 else root
     declared.ranges = {**ranges, **declared.ranges}
+    # After a size-oblivious export it says 1, and Arm's passes would need a guard for each broadcast.
+    for symbol in shape_env.size_like:
+        limits = shape_env.var_to_range[symbol]
+        if limits.lower < 2 <= shape_env.backed_var_to_val.get(symbol, 0):
+            declared.ranges.setdefault(symbol, limits)
+            shape_env.constrain_symbol_range(symbol, 2, limits.upper)
+            forget_static_values(shape_env)
 
 
 def declared_range(symbol: sympy.Symbol, shape_env: ShapeEnv) -> tuple[int, int | None]:

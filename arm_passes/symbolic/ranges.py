@@ -128,6 +128,15 @@ def differ_at_size_one(left: Size, right: Size) -> bool:
     return any(extremes(expr.xreplace({s: sympy.S.One}), box) != (0, 0) for s, sizes in box if sizes[0] == 1)
 
 
+def differ_only_at_size_one(left: Size, right: Size) -> bool:
+    """Whether two sizes agree unless a dimension is 1, so that torch takes them to be equal."""
+    difference: Any = left - right
+    if isinstance(difference, int) or not differ_at_size_one(left, right):
+        return False
+    expr = difference.node.expr
+    return extremes(expr, box_of(expr, difference.node.shape_env, 2)) == (0, 0)
+
+
 def larger(left: Size, right: Size) -> Size:
     """``max(left, right)``, with no Max in the expression where the ranges decide it."""
     low, high = bounds(left - right)

@@ -14,6 +14,7 @@ from torch._ops import OpOverload as OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
+from torch.fx.experimental import _config
 from torch.utils import _python_dispatch, _pytree
 from torch.utils._sympy.functions import FloorDiv as FloorDiv
 from torch.utils._sympy.value_ranges import ValueRanges as ValueRanges
@@ -27,6 +28,11 @@ INPUT_CHECK = "_guards_fn"  # The submodule through which ``ExportedProgram.modu
 def real_tensors() -> AbstractContextManager[Any]:
     """Leaves the fake mode for a while."""
     return _python_dispatch._disable_current_modes()
+
+
+def size_oblivious() -> AbstractContextManager[Any]:
+    """Has torch trace without assuming that no size is 1."""
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
 def lazy_module(root: Any, graph: Graph) -> GraphModule:
@@ -80,6 +86,11 @@ def guards_are_suppressed(shape_env: Any) -> bool:
 def static_value(shape_env: Any, expr: Any) -> Any:
     """What torch can tell of ``expr`` without a guard, or None."""
     return shape_env._maybe_evaluate_static(expr)
+
+
+def forget_static_values(shape_env: Any) -> None:
+    """torch keeps those answers even when a range changes."""
+    shape_env._maybe_evaluate_static.cache_clear()
 
 
 def late_guard_count(shape_env: Any) -> int:

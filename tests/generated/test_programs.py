@@ -5,8 +5,9 @@ import functools
 import torch
 
 from arm_passes.model.exported import Model, Source, export_like, stand_in
-from arm_passes.model.size_one import keep_size_one
+from arm_passes.model.size_one import has_mistraced_slice, keep_size_one
 from arm_passes.symbolic.declared import shape_env_of, sizes_left_out
+from arm_passes.upstream.torch_private import size_oblivious
 from tests import harness, references, streams
 from tests.generated.graphs import seeds
 from tests.generated.programs import draw_program, kind_of
@@ -48,7 +49,7 @@ def test_generated_program(executor, quick_observers, tally, seed):
 def check_program(executor, tally, case, seed):
     print(case.name)
 
-    def prepare():
+    def export_case():
         exported, module, sizes = harness.prepare(case, harness.FLOAT, static=not case.ranges, narrowed=True)
         if any(low == 1 for low, _ in case.ranges.values()):
             source = Source(module, case.inputs(case.example_sizes()), {}, case.dynamic_shapes())
@@ -58,7 +59,13 @@ def check_program(executor, tally, case, seed):
         return exported, module, sizes
 
     try:
-        exported, module, sizes = prepare()
+        exported, module, sizes = export_case()
+        prepare = export_case
+        at_one = [case.inputs(each) for each in sizes if 1 in each.values()]
+        if at_one and not references.is_faithful(exported, module, at_one) and has_mistraced_slice(exported):
+            tally("torch's export is wrong at size 1, so it is exported as our warning says")
+            prepare = size_oblivious()(export_case)
+            exported, module, sizes = prepare()
     except harness.NotExportable:
         return tally("torch cannot export it")
     if len(sizes) < len(case.trial_sizes()):

@@ -97,9 +97,15 @@ def extent_of(node: Node) -> tuple[Size, Size]:
     return offset_of(start, size), offset_of(end, size, size)
 
 
+def has_declared_sizes(node: Node) -> bool:
+    """Whether sizes around ``node`` vary, and only with the declared dimensions."""
+    inputs = node.all_input_nodes
+    return touches_dynamic(node) and not any(free_unbacked_symbols(each.meta["val"]) for each in inputs)
+
+
 def is_mistraced(node: Node) -> bool:
     """Whether the traced length of a slice is wrong where a size is 1."""
-    if not touches_dynamic(node) or any(free_unbacked_symbols(n.meta["val"]) for n in node.all_input_nodes):
+    if not has_declared_sizes(node):
         return False
     (start, end), named = extent_of(node), operands(node)
     length = (larger(end - start, 0) + named["step"] - 1) // named["step"]
