@@ -113,11 +113,10 @@ def evaluating(module: object) -> Iterator[bool]:
             part.training = True
 
 
-def _export(source: Source) -> ExportedProgram:
-    assert isinstance(source.model, torch.nn.Module)
+def _export(module: torch.nn.Module, source: Source) -> ExportedProgram:
     with torch.no_grad():  # Otherwise writing a weight's result into a buffer or an input can be refused.
         program = torch.export.export(
-            source.model, cloned(source.args), cloned(source.kwargs), dynamic_shapes=source.dynamic_shapes
+            module, cloned(source.args), cloned(source.kwargs), dynamic_shapes=source.dynamic_shapes
         )
     if named := with_ones_named(source.dynamic_shapes):
         with contextlib.suppress(UserError):  # An example of size 1 has fixed that size.
@@ -135,13 +134,13 @@ def export_model(source: Source) -> Model:
     shapes = source.dynamic_shapes
     if isinstance(shapes, ShapesCollection):  # It knows the tensors by identity, and export is given copies.
         shapes = shapes.dynamic_shapes(source.model, source.args, source.kwargs)
-    source = replace(source, dynamic_shapes=shapes)
-    program = _export(source)
+    export = functools.partial(_export, source.model, replace(source, dynamic_shapes=shapes))
+    program = export()
     if has_mistraced_slice(program):
         # The model may have read that length. This is not the first try, because it needs more guards. If it
         # fails, the comparison with the module shows whether the first program is right.
         with contextlib.suppress(Exception), size_oblivious():
-            program = _export(source)
+            program = export()
     return Model(program, source.model)
 
 

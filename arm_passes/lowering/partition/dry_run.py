@@ -16,6 +16,7 @@ from arm_passes.lowering.partition.interface import check_inputs_are_read, check
 from arm_passes.lowering.pipeline import driver
 from arm_passes.lowering.pipeline.driver import observing
 from arm_passes.lowering.pipeline.observer import Observer, Step
+from arm_passes.lowering.pipeline.runner import is_users_pass
 from arm_passes.passes.base.rewrite import Declined
 from arm_passes.symbolic.guards import GuardError
 from arm_passes.upstream import exir
@@ -90,11 +91,7 @@ def try_partitions(
             raise
         except Exception as error:
             cause = failed.error or error
-            if (
-                failed.step
-                and driver.is_users_pass(failed.step.graph_pass)
-                and not isinstance(cause, GuardError)
-            ):
+            if failed.step and is_users_pass(failed.step.graph_pass) and not isinstance(cause, GuardError):
                 raise
             if failed.step and is_our_bug(cause, failed.step.graph_pass):
                 warn_of_bug(cause, failed.step.name)

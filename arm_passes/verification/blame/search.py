@@ -11,8 +11,9 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from arm_passes.lowering.pipeline.driver import is_users_pass, observing, relower
+from arm_passes.lowering.pipeline.driver import observing, relower
 from arm_passes.lowering.pipeline.observer import Observer, Step
+from arm_passes.lowering.pipeline.runner import is_users_pass
 from arm_passes.model.errors import ExecutionError, summarize
 from arm_passes.model.quantize import is_quantized
 from arm_passes.model.samples import Sample

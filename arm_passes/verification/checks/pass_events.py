@@ -10,8 +10,8 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from arm_passes.lowering.pipeline.driver import is_users_pass
 from arm_passes.lowering.pipeline.observer import Observer, Step
+from arm_passes.lowering.pipeline.runner import is_users_pass
 from arm_passes.model.errors import root_cause, summarize
 from arm_passes.symbolic import find_raw_symints
 from arm_passes.symbolic.declared import added_guards, shape_env_of
