@@ -1,5 +1,6 @@
 """The traversal that these workarounds share, and which of vela's fusions take place."""
 
+import math
 from collections.abc import Collection
 from typing import Any, ClassVar
 
@@ -113,6 +114,18 @@ def _is_cloned(rescale: Node) -> bool:
     return any(kind_of(each) == "RESCALE" and count_uses(each) > 1 for each in readers_of(rescale))
 
 
+def _loses_its_scale(node: Node) -> bool:
+    """Whether the U55 keeps the ``RESCALE`` after this int32 operator apart, because an operand is shared.
+
+    Vela repeats a shared ``RESCALE`` for each use, but fuses the copies only after it has dealt with the one
+    that follows. By itself, an int32 operator takes only a shift.
+    """
+    sources = map(source_of, node.all_input_nodes)
+    is_shared = any(kind_of(each) == "RESCALE" and count_uses(each) > 1 for each in sources)
+    scales = filter(None, map(_scale, readers_of(node)))
+    return is_shared and any(math.frexp(scale)[0] != 0.5 for scale in scales)
+
+
 def _takes_narrow_operands(node: Node) -> bool:
     """Whether the U55 computes this int32 operator, with the rescales around it, in one operation."""
     sources, kind = [source_of(each) for each in node.all_input_nodes], kind_of(node)
@@ -129,6 +142,7 @@ def _takes_narrow_operands(node: Node) -> bool:
         kind not in ("ADD", "SUB")
         or len(after) > 1
         or after == [None]
+        or _loses_its_scale(node)
         or any(map(_is_cloned, readers_of(node)))
     ):
         return False
@@ -147,5 +161,6 @@ def is_unfused_rescale(node: Node) -> bool:
     if is_u85():
         takes_scale = kind_of(source) not in _TAKE_NO_SCALE_ON_THE_U85
     else:
-        takes_scale = kind_of(source) in _TAKE_A_SCALE_ON_THE_U55 or _takes_narrow_operands(source)
+        is_narrow = _takes_narrow_operands(source) and not _loses_its_scale(source)
+        takes_scale = is_narrow or kind_of(source) in _TAKE_A_SCALE_ON_THE_U55
     return readers_of(source) != [node] or not takes_scale

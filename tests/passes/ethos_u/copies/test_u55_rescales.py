@@ -13,6 +13,7 @@ OTHERS = {
     "squared_sum": Program(of(lambda x: (y := x[..., 4:] + x[..., :4].tanh()) * y), (2, 6, 7, 8), U55, 16),
     "into_a_concat": Program(of(lambda x: torch.cat([x, x + x * x], 1)), (1, 3, 6, 8), U65, 16),
     "a_square": Program(of(lambda x: torch.cat([x, x * x], 1)), (1, 24, 3, 2), U55),
+    "a_shared_term": Program(of(lambda x: torch.cat([4 * x, x + x], 1)), (1, 6, 8), U55, 16),
     "of_a_pad": Program(of(lambda x: F.pad(x, (0, 0, 2, 0)) - F.pad(x, (0, 0, 0, 2))), (1, 6, 8), U55),
 }
 
