@@ -41,9 +41,9 @@ class Compilation:
 
 
 class _Compiled(bytes):
-    """TOSA that brings along the outcome of compiling it, so that vela does not run on it twice."""
+    """Our TOSA. It can bring along the outcome of compiling it, so that vela does not run on it twice."""
 
-    outcome: tuple[Any, Compilation]
+    outcome: tuple[Any, Compilation] | None = None
 
 
 _compilations: ContextVar[dict[bytes, Compilation] | None] = ContextVar("compilations", default=None)
@@ -126,13 +126,13 @@ def _read_vela_output(tosa: bytes, folder: Path) -> Compilation:
 
 def _run_vela(stock: Callable[..., Any], tosa: bytes, compile_spec: Any) -> tuple[Any, Compilation]:
     # Set here and not in the partitioner's spec, which is stored in the program, path and all.
-    with tempfile.TemporaryDirectory() as scratch, vela_apart():
+    with tempfile.TemporaryDirectory() as scratch, vela_apart(mends=isinstance(tosa, _Compiled)):
         folder = compile_spec.path_for_intermediates or scratch
         try:
             result = stock(tosa, copy.copy(compile_spec).dump_intermediate_artifacts_to(folder))
         except FileNotFoundError:
             raise RuntimeError("vela refused the graph; it printed the cause to standard output") from None
-        return result, _read_vela_output(tosa, Path(folder, "output"))
+        return result, _read_vela_output(bytes(tosa), Path(folder, "output"))
 
 
 def _run_converter(stock: Callable[..., Any], tosa: bytes, *rest: Any) -> tuple[Any, Compilation]:
@@ -152,7 +152,7 @@ def _wrap_compiler(family: str) -> Callable[..., Any]:
     @functools.wraps(stock)
     def compile_tosa(tosa_flatbuffer: bytes, *args: Any, **kwargs: Any) -> Any:
         compilations, outcome = _compilations.get(), getattr(tosa_flatbuffer, "outcome", None)
-        if compilations is None and outcome is None:
+        if compilations is None and not isinstance(tosa_flatbuffer, _Compiled):
             return stock(tosa_flatbuffer, *args, **kwargs)
         result, compilation = outcome or run(stock, tosa_flatbuffer, *args, **kwargs)
         if compilations is not None:
@@ -172,15 +172,16 @@ def compiled_ahead(tosa: bytes, compile_specs: list[Any]) -> bytes:
     wants_files, spec.path_for_intermediates = spec.path_for_intermediates, None
     compiled = _Compiled(tosa)
     try:
-        compiled.outcome = _run_vela(_wrap_compiler("EthosU"), tosa, spec)
+        outcome = _run_vela(_wrap_compiler("EthosU"), compiled, spec)
     except (VelaRefusal, MemoryError):
         raise
     except Exception as error:
         *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
         if type(error) is RuntimeError and innermost.f_globals["__name__"].startswith("ethosu."):
             raise VelaRefusal(error) from error
-        return tosa
-    return tosa if wants_files else compiled
+        return compiled
+    compiled.outcome = None if wants_files else outcome
+    return compiled
 
 
 @contextlib.contextmanager

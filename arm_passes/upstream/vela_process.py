@@ -1,20 +1,26 @@
-"""Runs vela in a process of its own, since its native code crashes on some graphs."""
+"""Runs vela in a process of its own, since its native code crashes on some graphs, and mends its stream."""
 
 import signal
 import subprocess
 import sys
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from arm_passes.upstream.arm import imported
+from arm_passes.upstream.formats.ethos_u_waits import with_missing_waits
 
 _REPORTED_ERRORS = (1, 2)  # The exit status after an exception, and after a wrong option.
 _KILLED = -9
 
 _is_apart = ContextVar("vela_runs_apart", default=False)
+_mends = ContextVar("vela_stream_is_mended", default=False)
 
 
 class VelaRefusal(RuntimeError):
@@ -35,6 +41,20 @@ def _run(arguments: list[str]) -> int:
     return done.returncode
 
 
+def _mend(arguments: list[str]) -> None:
+    """Edits vela's output file, from which the backend makes the delegate."""
+    *_, folder = (each.partition("=")[2] for each in arguments if each.startswith("--output-dir="))
+    with np.load(path := Path(folder, "out_vela.npz")) as raw:
+        payload = raw["cmd_data"].tobytes()
+        if (mended := with_missing_waits(payload)) == payload:
+            return
+        others = {name: raw.zip.read(name) for name in raw.zip.namelist() if name != "cmd_data.npy"}
+    np.savez(path, cmd_data=np.frombuffer(mended, np.uint8))
+    with zipfile.ZipFile(path, "a") as archive:  # Some are pickled, so they are copied and not loaded.
+        for name, data in others.items():
+            archive.writestr(name, data)
+
+
 class _Vela:
     """Stands for vela's module in the backend."""
 
@@ -44,16 +64,22 @@ class _Vela:
     def main(self, arguments: list[str]) -> int:
         """A run that ends in an error, and no crash, is repeated here, to raise vela's own exception."""
         if _is_apart.get() and _run(arguments) == 0:
+            if _mends.get():
+                _mend(arguments)
             return 0
         return self.__getattr__("main")(arguments)
 
 
 @contextmanager
-def vela_apart() -> Iterator[None]:
-    """Meanwhile, a crash of the vela that Arm's backend calls on this thread is a ``VelaRefusal``."""
+def vela_apart(mends: bool) -> Iterator[None]:
+    """Meanwhile, a crash of the vela that Arm's backend calls on this thread is a ``VelaRefusal``.
+
+    Without ``mends``, the stream stays as stock ExecuTorch would get it.
+    """
     imported("backends.arm", "arm_vela").vela = _Vela()
-    token = _is_apart.set(True)
+    tokens = _is_apart.set(True), _mends.set(mends)
     try:
         yield
     finally:
-        _is_apart.reset(token)
+        _is_apart.reset(tokens[0])
+        _mends.reset(tokens[1])

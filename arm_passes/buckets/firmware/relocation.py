@@ -12,23 +12,25 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from arm_passes.running.ethos_u import UnsupportedStreamError
-from arm_passes.running.ethos_u.commands import (
+from arm_passes.running.ethos_u.feature_map import FeatureMap
+from arm_passes.running.ethos_u.memory import CONSTANTS, FAST_SCRATCH, SCRATCH, Memory
+from arm_passes.running.ethos_u.stream import NPUS
+from arm_passes.running.ethos_u.weights import Layout
+from arm_passes.upstream.formats.ethos_u_commands import (
     LONG_REGISTERS,
+    U85,
     Hardware,
     Registers,
     bits,
     operations,
     read_payload,
+    split_commands,
+    with_commands,
 )
-from arm_passes.running.ethos_u.feature_map import FeatureMap
-from arm_passes.running.ethos_u.memory import CONSTANTS, FAST_SCRATCH, SCRATCH, Memory
-from arm_passes.running.ethos_u.stream import NPUS
-from arm_passes.running.ethos_u.weights import Layout
 
 _CODES = {name: code for code, name in LONG_REGISTERS.items()}
 _LONG = 1 << 14  # Marks a command of two words.
 _FIRST_REGISTER = 256  # Commands of one word with a lower code are operations.
-_U85 = 2
 _GATHERS = 11  # The bit of DMA_SRC_REGION that makes a transfer take its rows by index.
 
 
@@ -53,7 +55,7 @@ def _regions(hardware: Hardware) -> dict[str, str]:
     regions = {f"{name}_BASE{tile}": f"{name}_REGION" for name in ("IFM", "IFM2") for tile in range(4)}
     regions |= {f"WEIGHT{core}_BASE": "WEIGHT_REGION" for core in range(4)}
     regions |= {"SCALE0_BASE": "SCALE_REGION", "DMA_SRC": "DMA_SRC_REGION", "DMA_IDX": "DMA_IDX_REGION"}
-    if hardware.product != _U85:  # That code holds the second core's scales there.
+    if hardware.product != U85:  # That code holds the second core's scales there.
         regions["WEIGHT2_BASE"] = "SCALE_REGION"
     return regions
 
@@ -116,7 +118,7 @@ def _no_branch() -> bool:
 def trace(payload: bytes, constants: bytes, scratch_bytes: int, fast_bytes: int) -> list[Operation]:
     """What each operation reads. Raises the interpreter's errors, also for a stream with branches."""
     hardware, words = read_payload(payload)
-    if any(len(each) == 2 and bits(each[0], 0, 10) not in LONG_REGISTERS for each in _commands(words)):
+    if any(len(each) == 2 and bits(each[0], 0, 10) not in LONG_REGISTERS for each in split_commands(words)):
         _no_branch()
     arenas = {SCRATCH: np.zeros(scratch_bytes, np.uint8), FAST_SCRATCH: np.zeros(fast_bytes, np.uint8)}
     regions = {CONSTANTS: np.frombuffer(constants, np.uint8), **arenas}
@@ -151,11 +153,6 @@ def block_depths(payload: bytes) -> Iterator[int]:
             yield registers["OFM_BLK_DEPTH_M1"] + 1
 
 
-def _commands(words: list[int]) -> Iterator[list[int]]:
-    remaining = iter(words)
-    return ([word, next(remaining)] if bits(word, 14, 2) else [word] for word in remaining)
-
-
 def _setting(register: str, address: int) -> list[int]:
     return [_CODES[register] | _LONG | address >> 32 << 16, address & 0xFFFFFFFF]
 
@@ -168,7 +165,7 @@ def relocated(payload: bytes, traced: list[Operation], moved: Callable[[int], in
     _, words = read_payload(payload)
     commands: list[list[int]] = []
     pending, held, unused = iter(traced), dict[str, int](), dict[str, list[int]]()
-    for command in _commands(words):
+    for command in split_commands(words):
         code = bits(command[0], 0, 10)
         if len(command) == 2:
             name = LONG_REGISTERS[code]
@@ -182,7 +179,4 @@ def relocated(payload: bytes, traced: list[Operation], moved: Callable[[int], in
                     unused[name][:], held[name] = _setting(name, address), address
                 unused.pop(name, None)
         commands.append(command)
-    new = [word for command in commands for word in command]
-    start = payload.index(np.array(words, "<u4").tobytes())
-    action = bits(len(new), 0, 16) << 16 | bits(len(new), 16, 8) << 8 | payload[start - 4]
-    return payload[: start - 4] + np.array([action, *new], "<u4").tobytes()
+    return with_commands(payload, commands)

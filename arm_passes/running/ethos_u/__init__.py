@@ -7,6 +7,6 @@ Call it in a worker process: vela's weight decoder exits the process when its in
 """
 
 from arm_passes.running.ethos_u.delegate import run_delegate
-from arm_passes.running.ethos_u.errors import FaultyStreamError, UnsupportedStreamError
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError, UnsupportedStreamError
 
 __all__ = ["FaultyStreamError", "UnsupportedStreamError", "run_delegate"]

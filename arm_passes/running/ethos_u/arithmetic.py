@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arm_passes.running.ethos_u.errors import UnsupportedStreamError
+from arm_passes.upstream.formats.ethos_u_errors import UnsupportedStreamError
 
 
 class Mode(enum.IntEnum):

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from arm_passes.running.ethos_u.errors import FaultyStreamError, UnsupportedStreamError
 from arm_passes.running.ethos_u.stream import Port, Stream, TensorType, run_stream
 from arm_passes.upstream.formats.ethos_u_blocks import read_blocks
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError, UnsupportedStreamError
 
 _PORT = struct.Struct("<9i")  # Six sizes, the bytes of an element, an address and a region.
 _BLOCKS = {

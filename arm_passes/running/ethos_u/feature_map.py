@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from arm_passes.running.ethos_u.commands import Registers, bits, signed
-from arm_passes.running.ethos_u.errors import UnsupportedStreamError
 from arm_passes.running.ethos_u.memory import Memory
+from arm_passes.upstream.formats.ethos_u_commands import Registers, bits, signed
+from arm_passes.upstream.formats.ethos_u_errors import UnsupportedStreamError
 
 _BRICK = 16  # In the NHCWB16 layout, channels are stored in bricks of 16.
 

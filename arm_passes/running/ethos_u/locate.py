@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arm_passes.running.ethos_u.errors import FaultyStreamError, UnsupportedStreamError
 from arm_passes.running.ethos_u.stream import run_stream
 from arm_passes.running.ethos_u.vela import VelaError, compile_tosa
 from arm_passes.upstream.flatbuffer import Block, Operator, read_blocks, with_outputs
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError, UnsupportedStreamError
 
 _OUTPUT_DTYPES = {"BOOL": np.bool_, "INT8": np.int8, "INT16": np.int16, "INT32": np.int32}
 

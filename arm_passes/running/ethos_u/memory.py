@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from arm_passes.running.ethos_u.errors import FaultyStreamError
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError
 
 CONSTANTS, SCRATCH, FAST_SCRATCH = 0, 1, 2
 INTERNAL = -1  # The NPU's own memory, which holds look-up tables.

@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from arm_passes.running.ethos_u.arithmetic import Pooling
-from arm_passes.running.ethos_u.commands import Hardware, Registers, operations, signed
-from arm_passes.running.ethos_u.errors import FaultyStreamError, UnsupportedStreamError
 from arm_passes.running.ethos_u.feature_map import FeatureMap
 from arm_passes.running.ethos_u.memory import Memory
 from arm_passes.running.ethos_u.weights import Kernel, Layout
+from arm_passes.upstream.formats.ethos_u_commands import Hardware, Registers, operations, signed
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError, UnsupportedStreamError
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
 _INSERT_ZEROS = 2  # A value of IFM_UPSCALE. With 1, each element is repeated.

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arm_passes.running.ethos_u.commands import read_payload
-from arm_passes.running.ethos_u.errors import FaultyStreamError, UnsupportedStreamError
 from arm_passes.running.ethos_u.memory import CONSTANTS, FAST_SCRATCH, SCRATCH
 from arm_passes.running.ethos_u.npu import Npu
 from arm_passes.running.ethos_u.u55 import U55, U65
 from arm_passes.running.ethos_u.u85 import U85
+from arm_passes.upstream.formats.ethos_u_commands import read_payload
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError, UnsupportedStreamError
 
 NPUS: dict[int, type[Npu]] = {0: U55, 1: U65, 2: U85}
 _AMPLE_FAST_BYTES = 1 << 28

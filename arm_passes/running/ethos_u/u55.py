@@ -14,12 +14,12 @@ from arm_passes.running.ethos_u.arithmetic import (
     interpolate,
     rescale,
 )
-from arm_passes.running.ethos_u.commands import bits, signed
-from arm_passes.running.ethos_u.errors import FaultyStreamError, UnsupportedStreamError
 from arm_passes.running.ethos_u.feature_map import FeatureMap
 from arm_passes.running.ethos_u.memory import INTERNAL
 from arm_passes.running.ethos_u.npu import HIGHEST, LOWEST, Npu
 from arm_passes.running.ethos_u.weights import Layout, u55_weights
+from arm_passes.upstream.formats.ethos_u_commands import bits, signed
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError, UnsupportedStreamError
 
 _FIRST_TABLE = 16  # A value of ACTIVATION.
 _TABLE_BYTES = 2048  # The tables are at the end of a core's shared buffer.

@@ -14,12 +14,12 @@ from arm_passes.running.ethos_u.arithmetic import (
     interpolate,
     rescale,
 )
-from arm_passes.running.ethos_u.commands import bits, signed
-from arm_passes.running.ethos_u.errors import FaultyStreamError
 from arm_passes.running.ethos_u.feature_map import FeatureMap
 from arm_passes.running.ethos_u.memory import INTERNAL
 from arm_passes.running.ethos_u.npu import Npu
 from arm_passes.running.ethos_u.weights import Layout, u85_weights
+from arm_passes.upstream.formats.ethos_u_commands import bits, signed
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError
 
 _CHAINED = 2  # A value of the top two bits of a PRECISION.
 _SCALAR = 8  # A value of a BROADCAST, which otherwise has a bit for each axis.

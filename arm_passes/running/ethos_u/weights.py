@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from ethosu import mlw_codec
 
-from arm_passes.running.ethos_u.commands import Hardware, Registers, bits, signed
-from arm_passes.running.ethos_u.errors import FaultyStreamError
+from arm_passes.upstream.formats.ethos_u_commands import Hardware, Registers, bits, signed
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError
 
 _NO_TAP = -1
 

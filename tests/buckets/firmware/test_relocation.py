@@ -8,9 +8,9 @@ from torch.export import Dim
 
 from arm_passes.buckets import BucketError, methods, sharing
 from arm_passes.buckets.firmware.relocation import Operation, Read, relocated
-from arm_passes.running.ethos_u.commands import read_payload
 from arm_passes.upstream import hardware
 from arm_passes.upstream.flatbuffer import read_blocks
+from arm_passes.upstream.formats.ethos_u_commands import read_payload
 from tests.buckets.firmware.builds import U85, build
 
 WIDTH = 256

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from arm_passes.running.ethos_u import FaultyStreamError, UnsupportedStreamError, commands
-from arm_passes.running.ethos_u.commands import read_payload
+from arm_passes.running.ethos_u import FaultyStreamError, UnsupportedStreamError
 from arm_passes.running.ethos_u.stream import run_stream
 from arm_passes.running.ethos_u.vela import compile_tosa
+from arm_passes.upstream.formats import ethos_u_commands as commands
+from arm_passes.upstream.formats.ethos_u_commands import read_payload
 from tests.running.ethos_u.graphs import Graph, flags, reference
 
 # Command codes. Bit 14 marks one of two words.

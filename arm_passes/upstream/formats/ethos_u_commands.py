@@ -1,4 +1,4 @@
-"""Decodes the words of a command stream. Most commands set a register, and the others start an operation."""
+"""Reads and writes a command stream. Most commands set a register, and the others start an operation."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arm_passes.running.ethos_u.errors import FaultyStreamError, UnsupportedStreamError
+from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError, UnsupportedStreamError
 
 Registers = defaultdict[str, int]
 """By the U85's names. The U55 and U65 give a few of the same numbers another meaning."""
@@ -36,7 +36,7 @@ _TILES = "WIDTH0_M1 HEIGHT0_M1 HEIGHT1_M1"
 _ADDRESSES = "BASE0 BASE1 BASE2 BASE3 STRIDE_X STRIDE_Y STRIDE_C"
 
 # These take one word, whose upper half is a parameter.
-_OPERATIONS = _numbered(
+OPERATIONS = _numbered(
     {0: "STOP", 2: "CONV DEPTHWISE", 5: "POOL ELEMENTWISE RESIZE", 16: "DMA_START DMA_WAIT KERNEL_WAIT"}
 )
 _SHORT_REGISTERS = _numbered(
@@ -70,7 +70,8 @@ LONG_REGISTERS = _numbered(
         150: "RESIZE_X_STEP RESIZE_Y_STEP",
     }
 )
-_BRANCH = 256
+BRANCH = 256
+U85 = 2  # A value of ``Hardware.product``.
 MOST_BRANCHES = 100_000
 _CONFIGURATION, _COMMANDS, _FILLER = 1, 2, 5  # The actions of the driver.
 
@@ -108,6 +109,28 @@ def read_payload(payload: bytes) -> tuple[Hardware, list[int]]:
     raise FaultyStreamError("the driver's payload has no commands")
 
 
+def split_commands(words: list[int]) -> list[list[int]]:
+    """The one or two words of each command."""
+    remaining = iter(words)
+    return [[word, next(remaining)] if bits(word, 14, 2) else [word] for word in remaining]
+
+
+def with_commands(payload: bytes, commands: list[list[int]]) -> bytes:
+    """``payload`` with other commands."""
+    words = [word for command in commands for word in command]
+    start = payload.index(np.array(read_payload(payload)[1], "<u4").tobytes())
+    action = bits(len(words), 0, 16) << 16 | bits(len(words), 16, 8) << 8 | _COMMANDS
+    return payload[: start - 4] + np.array([action, *words], "<u4").tobytes()
+
+
+def set_register(registers: Registers, command: list[int]) -> bool:
+    """Carries out ``command`` if it sets a register, and tells whether it does."""
+    code, parameter = bits(command[0], 0, 10), command[0] >> 16
+    if name := (LONG_REGISTERS if command[1:] else _SHORT_REGISTERS).get(code):
+        registers[name] = parameter << 32 | command[1] if command[1:] else parameter
+    return bool(name)
+
+
 def operations(
     words: list[int], registers: Registers, condition: Callable[[], bool]
 ) -> Iterator[tuple[str, int]]:
@@ -120,19 +143,17 @@ def operations(
         word, second = words[at], words[min(at + 1, len(words) - 1)]
         code, is_long, parameter = bits(word, 0, 10), bits(word, 14, 2), word >> 16
         at += 2 if is_long else 1
-        if is_long and code in LONG_REGISTERS:
-            registers[LONG_REGISTERS[code]] = parameter << 32 | second
-        elif is_long and code == _BRANCH:
+        if set_register(registers, [word, second] if is_long else [word]):
+            continue
+        if is_long and code == BRANCH:
             if (branches := branches + 1) > MOST_BRANCHES:
                 raise UnsupportedStreamError(f"more than {MOST_BRANCHES} branches in one run")
             if not parameter or condition():
                 at = second // 4
-        elif is_long or not (code in _SHORT_REGISTERS or code in _OPERATIONS):
+        elif is_long or code not in OPERATIONS:
             raise UnsupportedStreamError(f"command {word:#010x}")
-        elif code in _SHORT_REGISTERS:
-            registers[_SHORT_REGISTERS[code]] = parameter
-        elif _OPERATIONS[code] == "STOP":
+        elif OPERATIONS[code] == "STOP":
             return
         else:
-            yield _OPERATIONS[code], parameter
+            yield OPERATIONS[code], parameter
     raise FaultyStreamError("the commands end without a STOP")
