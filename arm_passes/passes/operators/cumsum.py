@@ -26,7 +26,8 @@ def _length(node: Node) -> Size:
 
 def _running_sum(build: Builder, x: Node, axis: int) -> Node:
     size = shape_of(x)[axis]
-    for bit in range((bounds(size)[1] - 1).bit_length()):
+    longest = min(bounds(size)[1], LARGEST_SIZE)  # TOSA takes no larger size, not even as a constant.
+    for bit in range((longest - 1).bit_length()):
         shift = 2**bit if bit < 8 else smaller(2**bit, size)  # Short inputs are spared a long padding.
         x = build(edge.add.Tensor, x, build.slice(padded(build, x, axis, shift, 0), axis, 0, size))
     return x

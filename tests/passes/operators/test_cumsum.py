@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from arm_passes import CpuFallbackWarning
 from arm_passes.passes.operators.cumsum import DecomposeDynamicCumsumPass
 from tests.assumptions.probe import Probe, check
 from tests.case_kinds import ROW, unbounded
@@ -35,6 +36,11 @@ def test_an_axis_of_one_element(lowered, case, target):
 
 def test_an_int8_sum_without_a_maximum_is_declined(quick_observers):
     check_declined("its int32 sum holds", unbounded(lambda x: x.cumsum(1)), INT8)
+
+
+def test_a_multiple_of_a_length_without_a_maximum(executor):
+    with pytest.warns(CpuFallbackWarning, match="No upper bound"):
+        check_whole(executor, unbounded(lambda x: torch.cat([x, x], 1).cumsum(1)))
 
 
 def test_a_fixed_axis_between_dynamic_ones(executor):
