@@ -89,8 +89,8 @@ MUTANTS = [
     ("operators.roll", "size - (shift if is_within else shift % size)", "shift", "roll", "float int8"),
     (
         "operators.cumsum",
-        "(bounds(size)[1] - 1).bit_length()",
-        "(bounds(size)[1] - 1).bit_length() - 1",
+        "(longest - 1).bit_length()",
+        "(longest - 1).bit_length() - 1",
         "cumsum",
         "float int8",
     ),
