@@ -63,7 +63,7 @@ def declare_ranges(shape_env: ShapeEnv, range_constraints: Mapping[Any, Any]) ->
             ranges[form[0]] = type(root)(1, root.upper) if root.lower == 2 else root
     declared.ranges = {**ranges, **declared.ranges}
     # After a size-oblivious export it says 1, and Arm's passes would need a guard for each broadcast.
-    for symbol in shape_env.size_like:
+    for symbol in getattr(shape_env, "size_like", ()):  # torch 2.16 does not list them.
         limits = shape_env.var_to_range[symbol]
         if limits.lower < 2 <= shape_env.backed_var_to_val.get(symbol, 0):
             declared.ranges.setdefault(symbol, limits)
