@@ -92,7 +92,10 @@ FAULTS = {
     "leading_scalars": Program(of(lambda x: x[:1, :, :1, :1].abs() * x), (6, 1, 10, 8, 1), U55),
     "wide_copies": Program(of(lambda x: torch.cat([(y := x.int()), y], 1)), (1, 40_000), U55),
     "ethos_u_waits": Program(
-        of(lambda x, conv: conv(F.max_pool2d(x, (1, 2))), lambda: nn.Conv2d(16, 32, (1, 5), 2, (0, 2))),
+        of(
+            lambda x, conv: conv(F.max_pool2d(x, (1, 2), (1, 2))),
+            lambda: nn.Conv2d(16, 32, (1, 5), 2, (0, 2)),
+        ),
         (2, 16, 1, 16),
         memory_mode="Shared_Sram",
     ),
