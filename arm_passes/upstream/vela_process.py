@@ -19,8 +19,7 @@ from arm_passes.upstream.formats.ethos_u_waits import with_missing_waits
 _REPORTED_ERRORS = (1, 2)  # The exit status after an exception, and after a wrong option.
 _KILLED = -9
 
-_is_apart = ContextVar("vela_runs_apart", default=False)
-_mends = ContextVar("vela_stream_is_mended", default=False)
+_mends: ContextVar[bool | None] = ContextVar("vela_stream_is_mended", default=None)  # None: vela runs here.
 
 
 class VelaRefusal(RuntimeError):
@@ -63,7 +62,7 @@ class _Vela:
 
     def main(self, arguments: list[str]) -> int:
         """A run that ends in an error, and no crash, is repeated here, to raise vela's own exception."""
-        if _is_apart.get() and _run(arguments) == 0:
+        if _mends.get() is not None and _run(arguments) == 0:
             if _mends.get():
                 _mend(arguments)
             return 0
@@ -77,9 +76,8 @@ def vela_apart(mends: bool) -> Iterator[None]:
     Without ``mends``, the stream stays as stock ExecuTorch would get it.
     """
     imported("backends.arm", "arm_vela").vela = _Vela()
-    tokens = _is_apart.set(True), _mends.set(mends)
+    token = _mends.set(mends)
     try:
         yield
     finally:
-        _is_apart.reset(tokens[0])
-        _mends.reset(tokens[1])
+        _mends.reset(token)

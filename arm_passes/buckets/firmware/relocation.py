@@ -63,8 +63,8 @@ def _regions(hardware: Hardware) -> dict[str, str]:
 class _Watched(Memory):
     """Keeps the address and the bounds of each view of the constants."""
 
-    def __init__(self, regions: dict[int, np.ndarray]) -> None:
-        super().__init__(regions, 1)
+    def __init__(self, regions: dict[int, np.ndarray], hardware: Hardware) -> None:
+        super().__init__(regions, hardware)
         self.seen: list[tuple[int, int, int]] = []
         self._origin = byte_bounds(regions[CONSTANTS])[0]
 
@@ -123,7 +123,7 @@ def trace(payload: bytes, constants: bytes, scratch_bytes: int, fast_bytes: int)
     arenas = {SCRATCH: np.zeros(scratch_bytes, np.uint8), FAST_SCRATCH: np.zeros(fast_bytes, np.uint8)}
     regions = {CONSTANTS: np.frombuffer(constants, np.uint8), **arenas}
     npu = type("DryRun", (_DryRun, NPUS[hardware.product]), {})(hardware, regions, {})
-    npu.memory = memory = _Watched(regions)
+    npu.memory = memory = _Watched(regions, hardware)
     npu.ifm, npu.ifm2, npu.ofm = (FeatureMap(name, npu.registers, memory) for name in ("IFM", "IFM2", "OFM"))
     registers, region_of, found = npu.registers, _regions(hardware), []
     for name, parameter in operations(words, registers, _no_branch):

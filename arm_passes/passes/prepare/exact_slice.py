@@ -17,13 +17,12 @@ from arm_passes.passes.base.nodes import aten, operands, shape_of
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
 from arm_passes.passes.base.slices import extent_of, has_declared_sizes, is_mistraced
 from arm_passes.symbolic.ranges import Size, bounds, differ_only_at_size_one, larger
-from arm_passes.symbolic.raw import graph_modules
+from arm_passes.symbolic.raw import all_nodes
 
 
 def mistraced_slices(graph_module: GraphModule) -> list[Node]:
     """The slices to which export gave a length that is wrong where a size is 1."""
-    graphs = (module.graph for module in graph_modules(graph_module))
-    return [x for graph in graphs for x in graph.nodes if x.target is aten.slice.Tensor and is_mistraced(x)]
+    return [x for x in all_nodes(graph_module) if x.target is aten.slice.Tensor and is_mistraced(x)]
 
 
 def _overshoots_at_size_one(node: Node) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from arm_passes.upstream.formats.ethos_u_commands import Hardware
 from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError
 
 CONSTANTS, SCRATCH, FAST_SCRATCH = 0, 1, 2
@@ -16,7 +17,6 @@ _NAMES = {
     FAST_SCRATCH: "the fast scratch arena",
     INTERNAL: "the NPU's own memory",
 }
-_KERNELS_IN_FLIGHT = 2
 
 Queue = Literal["DMA", "kernel"]
 _Accesses = list[tuple[np.ndarray, bool]]  # Each view, and whether it is written.
@@ -25,12 +25,12 @@ _Accesses = list[tuple[np.ndarray, bool]]  # Each view, and whether it is writte
 class Memory:
     """The interpreter runs one operation at a time, but a device runs DMA transfers beside its kernels."""
 
-    def __init__(self, regions: dict[int, np.ndarray], transfers_in_flight: int) -> None:
+    def __init__(self, regions: dict[int, np.ndarray], hardware: Hardware) -> None:
         self._regions = {**regions, INTERNAL: np.zeros(1 << 16, np.uint8)}
         self._accesses: _Accesses = []
         self._in_flight: dict[Queue, deque[_Accesses]] = {
-            "DMA": deque(maxlen=transfers_in_flight),
-            "kernel": deque(maxlen=_KERNELS_IN_FLIGHT),
+            "DMA": deque(maxlen=hardware.transfers_in_flight),
+            "kernel": deque(maxlen=hardware.kernels_in_flight),
         }
 
     def view(

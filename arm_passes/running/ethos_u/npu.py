@@ -6,7 +6,7 @@ Feature maps are int64 arrays (height, width, depth), with their zero points tak
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -24,11 +24,9 @@ _INSERT_ZEROS = 2  # A value of IFM_UPSCALE. With 1, each element is repeated.
 class Npu(ABC):
     """``decoded`` keeps weights by their encoding, for operations and runs that read the same ones."""
 
-    transfers_in_flight: ClassVar[int]
-
     def __init__(self, hardware: Hardware, regions: dict[int, np.ndarray], decoded: dict[Any, np.ndarray]):
         self.hardware, self._decoded = hardware, decoded
-        self.memory = Memory(regions, self.transfers_in_flight)
+        self.memory = Memory(regions, hardware)
         self.registers: Registers = defaultdict(int)
         self.condition = False  # Assumed: a branch tests the last element that a kernel has computed.
         self.ifm, self.ifm2, self.ofm = (

@@ -9,12 +9,12 @@ import numpy as np
 
 from arm_passes.running.ethos_u.memory import CONSTANTS, FAST_SCRATCH, SCRATCH
 from arm_passes.running.ethos_u.npu import Npu
-from arm_passes.running.ethos_u.u55 import U55, U65
+from arm_passes.running.ethos_u.u55 import U55
 from arm_passes.running.ethos_u.u85 import U85
 from arm_passes.upstream.formats.ethos_u_commands import read_payload
 from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError, UnsupportedStreamError
 
-NPUS: dict[int, type[Npu]] = {0: U55, 1: U65, 2: U85}
+NPUS: dict[int, type[Npu]] = {0: U55, 1: U55, 2: U85}  # The U65 has the commands of the U55.
 _AMPLE_FAST_BYTES = 1 << 28
 
 TensorType = tuple[Sequence[int], Any]

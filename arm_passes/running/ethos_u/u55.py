@@ -38,8 +38,6 @@ def _rounding(feature_map: FeatureMap) -> Rounding:
 
 
 class U55(Npu):
-    transfers_in_flight = 1
-
     @property
     def _cores(self) -> int:
         return 1 + self.registers["PARALLEL_MODE"]
@@ -131,7 +129,3 @@ class U55(Npu):
         source = self.memory.view(bits(registers["DMA_SRC_REGION"], 0, 3), registers["DMA_SRC"], shape)
         region = INTERNAL if bits(word, 8) else bits(word, 0, 3)
         self.memory.view(region, registers["DMA_DST"], shape, strides, write=True)[...] = source
-
-
-class U65(U55):
-    transfers_in_flight = 2

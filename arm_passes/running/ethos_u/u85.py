@@ -57,8 +57,6 @@ class Resize(Mode):
 
 
 class U85(Npu):
-    transfers_in_flight = 4
-
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._chained: dict[int, np.ndarray] = {}  # By the number in REGION.

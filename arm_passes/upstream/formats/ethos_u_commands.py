@@ -89,6 +89,14 @@ class Hardware(NamedTuple):
         """Only the U55 and U65 state their shared buffer, and only the U85 its weight decoders."""
         return cls(bits(word, 28, 4), 1 << bits(word, 0, 4), 1024 * bits(word, 8, 8), 1 << bits(word, 12, 2))
 
+    @property
+    def kernels_in_flight(self) -> int:
+        return 2
+
+    @property
+    def transfers_in_flight(self) -> int:
+        return (1, 2, 4)[self.product]
+
 
 def read_payload(payload: bytes) -> tuple[Hardware, list[int]]:
     """The hardware and the command words, from the bytes that the driver is given."""

@@ -14,6 +14,7 @@ from arm_passes.upstream.formats.ethos_u_commands import (
     BRANCH,
     OPERATIONS,
     U85,
+    Hardware,
     Registers,
     bits,
     read_payload,
@@ -24,8 +25,6 @@ from arm_passes.upstream.formats.ethos_u_commands import (
 )
 
 _CODES = {name: code for code, name in OPERATIONS.items()}
-_KERNELS_IN_FLIGHT = 2
-_TRANSFERS_IN_FLIGHT = (1, 2, 4)  # For the U55, U65 and U85.
 _UNARY, _REDUCE_SUM = (6, 7, 36), 2  # Parameters of ELEMENTWISE and of POOL.
 _SCALAR = 0x88  # The U55's bit of a BROADCAST, and the U85's.
 _LAST_AXIS = {2: "WIDTH", 3: "HEIGHT", 6: "WIDTH", 7: "HEIGHT"}  # For the U85's transpositions.
@@ -99,14 +98,14 @@ def _transfer_spans(registers: Registers) -> Iterator[_Span]:
             yield _span(bits(word, 0, 3), registers[side], steps, registers["DMA_LEN"], side == "DMA_DST")
 
 
-def _missing_waits(commands: list[list[int]], product_number: int) -> Iterator[tuple[int, int]]:
+def _missing_waits(commands: list[list[int]], hardware: Hardware) -> Iterator[tuple[int, int]]:
     """Each wait, with the index of the command that it must precede. Vela waits for all before a branch."""
     registers: Registers = defaultdict(int)
     running: dict[str, deque[list[_Span]]] = {
-        "KERNEL_WAIT": deque(maxlen=_KERNELS_IN_FLIGHT),
-        "DMA_WAIT": deque(maxlen=_TRANSFERS_IN_FLIGHT[product_number]),
+        "KERNEL_WAIT": deque(maxlen=hardware.kernels_in_flight),
+        "DMA_WAIT": deque(maxlen=hardware.transfers_in_flight),
     }
-    is_u85, spans = product_number == U85, list[_Span]()
+    is_u85, spans = hardware.product == U85, list[_Span]()
 
     def wait(kind: str, most: int) -> None:
         while len(running[kind]) > most:
@@ -139,7 +138,7 @@ def with_missing_waits(payload: bytes) -> bytes:
     """``payload``, with a wait wherever a transfer and a kernel would race. Unchanged if there is none."""
     hardware, words = read_payload(payload)
     commands = split_commands(words)
-    if not (waits := dict(_missing_waits(commands, hardware.product))):
+    if not (waits := dict(_missing_waits(commands, hardware))):
         return payload
     longer = [[waits[index], *each] if index in waits else each for index, each in enumerate(commands)]
     old, new = (accumulate((4 * len(each) for each in side), initial=0) for side in (commands, longer))
