@@ -1,8 +1,9 @@
-"""An output that a ``TRANSPOSE`` reads, and that is itself the result of a ``TRANSPOSE`` or ``RESHAPE``
+"""An output whose only other reader transposes it
 -> the same with a copy between them
 
-Vela 5.2.0 merges such a pair without asking whether the tensor between them is an output. The delegate then
-has an output too few, and the runtime hands the others to the wrong tensors.
+Vela 5.2.0 merges a transpose with the transpose or reshape before it, and removes one that moves nothing or
+that the next one undoes. It does not ask whether the tensor that goes is an output. The delegate then has an
+output too few, and the runtime hands the others to the wrong tensors.
 """
 
 from torch.fx import Node
@@ -11,7 +12,6 @@ from arm_passes.passes.ethos_u.copies.copying import CopyOperands
 from arm_passes.passes.ethos_u.vela_graph import (
     axis_of,
     is_reshape,
-    is_u85,
     kind_of,
     readers_of,
     reads_of,
@@ -23,7 +23,7 @@ from arm_passes.passes.ethos_u.vela_graph import (
 def _transposes(reader: Node, operand: Node) -> bool:
     """Vela adds transposes of its own, for a product's second operand and for a sum along an outer axis."""
     kind = kind_of(reader)
-    if kind == "RESCALE" and is_u85():
+    if kind == "RESCALE":  # The one that widens a sum's terms is fused into the sum.
         return any(kind_of(each) == "REDUCE_SUM" and _transposes(each, x) for each, x in reads_of(reader))
     if kind == "REDUCE_SUM":
         return axis_of(reader) < len(sizes_of(operand)) - 1
@@ -37,15 +37,7 @@ def _is_unit_reshape(node: Node) -> bool:
 
 class KeepOutputsPass(CopyOperands):
     def needs_copy(self, operand: Node, reader: Node) -> bool:
-        end, source = reader.graph.output_node(), source_of(operand)
-        if (
-            kind_of(reader) == "TRANSPOSE"
-            and _is_unit_reshape(operand)
-            and set(operand.users) == {reader, end}
-        ):
+        both = {reader, reader.graph.output_node()}
+        if kind_of(reader) == "TRANSPOSE" and _is_unit_reshape(operand) and set(operand.users) == both:
             return True
-        return (
-            kind_of(source) == "TRANSPOSE"
-            and set(readers_of(source)) == {reader, end}
-            and _transposes(reader, operand)
-        )
+        return set(readers_of(source_of(operand))) == both and _transposes(reader, operand)
