@@ -388,7 +388,6 @@ TABLE: dict[Stage, list[Row]] = {
         Row(fused_slices.CopySlicesPass, when=When.ETHOS_U),
         Row(fused_concats.CopyIntoConcatsPass, when=When.ETHOS_U),
         Row(transposed_weights.CopyTransposedConvolutionsPass, when=When.ETHOS_U),
-        Row(transposed_weights.CopyBufferedTransposedConvolutionsPass, when=When.BUFFERED_WEIGHTS),
         Row(dilated_rows.CopyDilatedRowsPass, when=When.ETHOS_U),
         Row(fused_activations.SeparateActivationsPass, when=When.ETHOS_U),
         Row(misplaced_tables.SeparateTablesPass, when=When.SMALL_U55),

@@ -11,12 +11,7 @@ from arm_passes.passes.ethos_u.vela_graph import is_u85, kind_of, readers_of, re
 
 
 class CopyTransposedConvolutionsPass(CopyOperands):
-    """Where the NPU reads weights in place, a depth that is too large does no harm to whole blocks of 16."""
-
     readers = ACTIVATIONS
-
-    def is_misencoded(self, channels: int, depth: int) -> bool:
-        return depth < channels or (depth > channels and channels % 16 > 0)
 
     def needs_copy(self, operand: Node, reader: Node) -> bool:
         if not is_u85() or kind_of(operand) != "TRANSPOSE" or readers_of(operand) != [reader]:
@@ -28,10 +23,5 @@ class CopyTransposedConvolutionsPass(CopyOperands):
         return (
             any(writes_in_place(part, join) for join, part in reads_of(result))
             and sizes_of(convolution)[0] == 1
-            and self.is_misencoded(sizes_of(convolution)[-1], sizes_of(operand)[-1])
+            and sizes_of(convolution)[-1] != sizes_of(operand)[-1]
         )
-
-
-class CopyBufferedTransposedConvolutionsPass(CopyTransposedConvolutionsPass):
-    def is_misencoded(self, channels: int, depth: int) -> bool:
-        return depth != channels
