@@ -171,22 +171,26 @@ def lower(program, target, classes=arm_passes, **options):
     )
 
 
-def assert_matches(executor, lowering, program, module, inputs, state=None, in_step=False):
+def assert_matches(executor, lowering, program, module, inputs, state=None, in_step=False, as_eager=False):
     """One call of the lowered program against ``module``, both from ``state``, which it advances.
 
     With ``in_step``, each quantized operator of ``module`` is given the TOSA's own inputs.
+    With ``as_eager``, the outputs are held to ``references.assert_as_exact_as_eager``.
     """
     state, inner = {} if state is None else state, [] if in_step else None
     before = dict(state)
     actual = executor.run(lowering.program, references.copies(inputs), state=state, inner=inner)
     with references.starting_from(module, before) as due:
+        if as_eager:
+            references.assert_as_exact_as_eager(actual, module, inputs)
         operands = references.copies(inputs)
         call = Interpreter(module, hook := InStep(inner)).run_flat if in_step else module
-        expected = pytree.tree_leaves(call(*operands))
+        expected = references.copies(pytree.tree_leaves(call(*operands)))  # One may be a buffer itself.
     assert not (in_step and hook.stray), hook.stray
     shapes = [tuple(each.shape) for each in inputs]
-    for got, wanted, step in zip(actual, expected, references.output_steps(program), strict=True):
-        references.assert_close(got, wanted, step, f"at {shapes}")
+    if not as_eager:
+        for got, wanted, step in zip(actual, expected, references.output_steps(program), strict=True):
+            references.assert_close(got, wanted, step, f"at {shapes}")
     for name, value in state.items():
         references.assert_close(value, due[name], references.state_step(program, name), f"{name} at {shapes}")
 

@@ -3,7 +3,7 @@
 import warnings
 
 from arm_passes import CpuFallbackWarning
-from tests import harness, references
+from tests import harness
 
 
 def check_lowering(executor, program, module, samples, target, tally):
@@ -21,15 +21,13 @@ def check_lowering(executor, program, module, samples, target, tally):
         try:
             harness.assert_matches(executor, lowering, program, module, inputs, state)
         except AssertionError:
+            state = before
             if "INT" not in target:
-                if state:
-                    raise
-                actual = executor.run(lowering.program, references.copies(inputs))
-                references.assert_as_exact_as_eager(actual, module, inputs)
+                harness.assert_matches(executor, lowering, program, module, inputs, state, as_eager=True)
                 tally("eager's own rounding or overflow decides a result")
                 continue
             # A later operator can turn one step of rounding into many. Each must still be right on its own.
-            amplified, state = True, before
+            amplified = True
             harness.assert_matches(executor, lowering, program, module, inputs, state, in_step=True)
     if amplified:
         tally("rounding adds up past 3 steps, and each operator is right")
