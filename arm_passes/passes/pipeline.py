@@ -43,7 +43,13 @@ from arm_passes.passes.ethos_u.copies import (
     u55_rescales,
     widened_results,
 )
-from arm_passes.passes.ethos_u.long_axes import long_dilations, long_gathers, long_sums, wide_copies
+from arm_passes.passes.ethos_u.long_axes import (
+    long_dilations,
+    long_gathers,
+    long_sums,
+    long_tiles,
+    wide_copies,
+)
 from arm_passes.passes.integers import arithmetic, in_float, int64, narrow_inputs, positions, promotion
 from arm_passes.passes.layout import channels_last, inferred_sizes, optimize, propagation
 from arm_passes.passes.masks import attention, mask_fills
@@ -383,6 +389,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(large_average_pools.PoolBatchAsChannelsPass, when=When.ETHOS_U),
         Row(long_gathers.SplitLongGathersPass, when=When.ETHOS_U),
         Row(long_sums.SumInPartsPass, when=When.ETHOS_U),
+        Row(long_tiles.TileInStagesPass, when=When.ETHOS_U),
         Row(leading_scalars.FlattenAroundScalarsPass, when=When.ETHOS_U),
         # Then those that only add copies, which look at the final neighbours of each operator.
         Row(fused_slices.CopySlicesPass, when=When.ETHOS_U),
