@@ -43,7 +43,7 @@ def _loses_padding(node: Node, cut: Node) -> bool:
         return is_split or sizes_of(node)[0] > 1 or multiplies_depth(node)
     is_cropped = sizes_of(cut)[-3:-1] != sizes_of(first_input(cut))[-3:-1]
     is_moved = any(listed(cut.args[1])[-3:-1])
-    return (max(window.dilation) > 2 and is_moved) or (is_split and is_cropped and any(pad))
+    return is_split and ((max(window.dilation) > 1 and is_moved) or (is_cropped and any(pad)))
 
 
 def _moves_transposed_convolution(node: Node, cut: Node) -> bool:

@@ -40,3 +40,8 @@ def test_others_of_its_kind(mended, name):
 @pytest.mark.parametrize("name", RIGHT_ALREADY)
 def test_a_right_program_pays_nothing(spared, name):
     spared(CopySlicesPass, RIGHT_ALREADY[name])
+
+
+def test_a_large_stride_with_a_dilation(mended):
+    model = of(lambda x, conv: conv(x[..., 1:]), lambda: nn.Conv2d(3, 3, 2, 4, 0, 2))
+    mended(CopySlicesPass, Program(model, (1, 3, 12, 9)))
