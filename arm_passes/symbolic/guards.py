@@ -53,6 +53,12 @@ def _is_choosing_a_kernel() -> bool:
     return (frame.f_globals.get("__name__"), frame.f_code.co_name) == _CONVOLUTION
 
 
+def _is_guarded_already(expr: Any, shape_env: ShapeEnv) -> bool:
+    """torch answers from export's own guards, but misses one whose symbol has become a derived dimension."""
+    forms = (expr, expr.reversed) if expr.is_Relational else (expr,)
+    return any(shape_env.replace(guard.expr) in forms for guard in shape_env.guards)
+
+
 class _Evaluator:
     """Stands in for one shape environment's ``evaluate_expr``."""
 
@@ -78,6 +84,8 @@ class _Evaluator:
                 if answer is None and _is_choosing_a_kernel():
                     with env.suppress_guards():
                         return ShapeEnv.evaluate_expr(env, expr, hint, *args, **options)
+                if answer is None and _is_guarded_already(expr, env):
+                    answer = True
                 if answer is None:
                     raise GuardError(expr)
             if answer is not None:

@@ -14,7 +14,7 @@ import arm_passes
 from arm_passes.model.errors import root_cause
 from arm_passes.passes.integers.promotion import PromoteOperandsPass
 from arm_passes.upstream.arm import stock_pass
-from tests import harness
+from tests import harness, references
 from tests.corpus import SEQ, T, _one
 
 CONFIG = stock.get_symmetric_quantization_config()
@@ -112,3 +112,20 @@ def test_a_stock_pass_that_crashes_on_one_operator_says_so(monkeypatch):
 def test_reducing_a_single_value(executor, quick_observers, reduce, target, static):
     case = _one("", lambda x: reduce(x.abs().sum()), SEQ, T)
     harness.check(executor, case, target, static=static)
+
+
+def test_a_reshape_that_export_ties_to_a_derived_dimension():
+    """Export assumes that the width divides the height, as in the example, and later steps ask again."""
+
+    class Rows(torch.nn.Module):
+        def forward(self, x):
+            y = x.reshape(-1, x.shape[2])
+            y = torch.where((torch.arange(y.shape[0]).view(-1, 1) - 2).abs() <= 0, y, -y)
+            z = torch.where(torch.arange(y.shape[1]).view(1, -1) < y.shape[1] / 2, y, -y)
+            return torch.where(y > 0.25, z, -torch.inf).relu()
+
+    inputs = (torch.linspace(-2, 2, 192).reshape(1, 6, 8, 4),)
+    sizes = {2: torch.export.Dim("h", min=2, max=13) + 1, 3: torch.export.Dim("w", max=6)}
+    program = torch.export.export(Rows(), inputs, dynamic_shapes=(sizes,))
+    converted = harness.quantize(program, harness.INT8, [inputs], original=Rows())
+    assert references.sqnr([[converted(*inputs)]], [[Rows()(*inputs)]]) > 30
