@@ -103,7 +103,7 @@ def is_reshaped_reduction(node: Node) -> bool:
     return not is_native or sizes_of(x)[axis] > 2**15
 
 
-def _scale(node: Node) -> float | None:
+def single_scale(node: Node) -> float | None:
     """Of a ``RESCALE`` that has one for all channels."""
     scales = listed(node.args[2]) if kind_of(node) == "RESCALE" else []
     return scales[0] if len(scales) == 1 else None
@@ -122,20 +122,20 @@ def _loses_its_scale(node: Node) -> bool:
     """
     sources = map(source_of, node.all_input_nodes)
     is_shared = any(kind_of(each) == "RESCALE" and count_uses(each) > 1 for each in sources)
-    scales = filter(None, map(_scale, readers_of(node)))
+    scales = filter(None, map(single_scale, readers_of(node)))
     return is_shared and any(math.frexp(scale)[0] != 0.5 for scale in scales)
 
 
 def _takes_narrow_operands(node: Node) -> bool:
     """Whether the U55 computes this int32 operator, with the rescales around it, in one operation."""
     sources, kind = [source_of(each) for each in node.all_input_nodes], kind_of(node)
-    scales = [scale for each in sources if (scale := _scale(each)) is not None]
+    scales = [scale for each in sources if (scale := single_scale(each)) is not None]
     if not scales or len(scales) < len(sources) or (kind == "MUL" and node.args[0] is node.args[1]):
         return False
     dtype, *others = {dtype_of(first_input(each)) for each in sources}
     if others or dtype not in _FIXED_SHIFTS:
         return False
-    after = [_scale(each) for each in readers_of(node)]
+    after = [single_scale(each) for each in readers_of(node)]
     if set(scales) == {1.0}:
         return kind in ("ADD", "SUB", "MUL", "REDUCE_SUM") or after == [1.0]
     if (

@@ -9,8 +9,13 @@ import torch
 from torch.fx import Node
 
 from arm_passes.passes.base.nodes import dtype_of, first_input
-from arm_passes.passes.ethos_u.copies.copying import ELEMENTWISE, CopyOperands, is_unfused_rescale
-from arm_passes.passes.ethos_u.vela_graph import is_u85, kind_of, listed, readers_of, source_of, squeezed
+from arm_passes.passes.ethos_u.copies.copying import (
+    ELEMENTWISE,
+    CopyOperands,
+    is_unfused_rescale,
+    single_scale,
+)
+from arm_passes.passes.ethos_u.vela_graph import is_u85, kind_of, readers_of, source_of, squeezed
 
 
 def _readers(node: Node) -> list[Node]:
@@ -29,7 +34,7 @@ class CopySharedRescalesPass(CopyOperands):
         rescale = source_of(operand)
         if not is_unfused_rescale(rescale) or squeezed(rescale) == squeezed(reader):
             return False
-        keeps_slices = is_u85() and len(listed(rescale.args[2])) == 1
+        keeps_slices = is_u85() and single_scale(rescale) is not None
         if kind_of(reader) == "SLICE" and (keeps_slices or dtype_of(first_input(rescale)) != torch.int32):
             return False
         readers = _readers(rescale)
