@@ -14,6 +14,7 @@ from typing import Any
 import sympy
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 
+from arm_passes.symbolic.declared import export_guards
 from arm_passes.symbolic.ranges import decide
 from arm_passes.upstream.torch_private import guards_are_suppressed, static_value
 
@@ -56,7 +57,7 @@ def _is_choosing_a_kernel() -> bool:
 def _is_guarded_already(expr: Any, shape_env: ShapeEnv) -> bool:
     """torch answers from export's own guards, but misses one whose symbol has become a derived dimension."""
     forms = (expr, expr.reversed) if expr.is_Relational else (expr,)
-    return any(shape_env.replace(guard.expr) in forms for guard in shape_env.guards)
+    return any(guard in forms for guard in export_guards(shape_env))
 
 
 class _Evaluator:
