@@ -145,3 +145,15 @@ def declining(reason):
     with mock.patch.object(Declined, "__init__", return_value=None) as made:
         yield
     assert any(reason in each.args[0] for each in made.call_args_list), made.call_args_list
+
+
+def check_on(executor, case, target, inputs_of, sizes=None):
+    """Calibrates and runs at ``sizes``, or both ends of the range, on what ``inputs_of`` makes of noise."""
+    ends = [{name: each[end] for name, each in case.ranges.items()} for end in (0, 1)]
+    samples = [tuple(map(inputs_of, case.inputs(each))) for each in sizes or ends]
+    module = harness.quantize(harness.export(case, case.build()), target, samples, least_sqnr=None)
+    program = harness.export(case, module)
+    lowering = harness.lower(program, target)
+    assert lowering.cpu_targets == []
+    for inputs in samples:
+        harness.assert_matches(executor, lowering, program, module, inputs)

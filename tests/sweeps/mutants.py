@@ -72,8 +72,8 @@ MUTANTS = [
         "mean",
         "float",
     ),
-    ("sizes.quantized_scaling", "self.divisor * size\n", "self.divisor * size + 1\n", "mean", "int8"),
-    ("sizes.quantized_scaling", "min(keep_bits, _FRACTION_BITS,", "min(0, _FRACTION_BITS,", "mean", "int8"),
+    ("sizes.fixed_point", "each.divisor * size,", "each.divisor * size + 1,", "mean", "int8"),
+    ("sizes.quantized_scaling", "min(_GUARD_BITS +", "min(0, _GUARD_BITS +", "mean", "int8"),
     (
         "base.quantized",
         "[unit / scale], 0, zero_point)",

@@ -46,6 +46,16 @@ def in_int32(node: Node, build: Builder) -> tuple[Node, float]:
     return integers, scale
 
 
+def saturation(result: Node) -> float:
+    """A real number from which each q of ``result`` saturates, whatever the sign and the zero point."""
+    return max(2 ** torch.iinfo(dtype_of(user)).bits * operands(user)["scale"] for user in result.users)
+
+
+def limited(build: Builder, integers: Node, low: Node, high: Node) -> Node:
+    """An int32 tensor, kept between two others. TOSA's ``CLAMP`` takes no int32."""
+    return build(edge.minimum.default, build(edge.maximum.default, integers, low), high)
+
+
 def requantize(result: Node, build: Builder, integers: Node, unit: float) -> None:
     """Replaces each q of ``result``, whose real value is ``integers * unit``."""
     for user in list(result.users):

@@ -1,7 +1,7 @@
 """An int8 matrix product whose sum can pass the 32 bits of TOSA's accumulator
--> one product for each part of the inner axis, each rescaled before they are added
+-> one product for each part of the inner axis, and their sum in two digits
 
-A 16-bit sum of more than 65,535 terms -> one sum of their upper 8 bits, and one of the rest
+A 16-bit sum of more than 65,535 terms -> a sum in two digits: one of their upper 8 bits, and one of the rest
 
 Declined: an inner axis that is more than 64 times too long, and a sum, pool or convolution that can overflow.
 """
@@ -9,11 +9,12 @@ Declined: an inner axis that is more than 64 times too long, and a sum, pool or 
 import math
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Node
 
-from arm_passes.passes.base.constants import constant_data
+from arm_passes.passes.base.constants import add_constant, constant_data
 from arm_passes.passes.base.nodes import dtype_of, first_input, operands, operator_of, shape_of, weight_zero
-from arm_passes.passes.base.quantized import in_int32, is_between_q_and_dq, requantize
+from arm_passes.passes.base.quantized import in_int32, is_between_q_and_dq, limited, requantize, saturation
 from arm_passes.passes.base.reductions import reduced_axes, reduced_count
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.slices import fit
@@ -25,6 +26,7 @@ from arm_passes.upstream.torch_private import real_tensors
 _MOST_PARTS = 64
 _MOST_16_BIT_TERMS = LARGEST_SIZE // 2**15
 _BASE = 256
+_MOST_EXACT = 2**28  # For a result with a wider range, the lower digit is at most 1/32 of a step.
 
 
 def _reach(zero_point: int) -> int:
@@ -50,6 +52,31 @@ def _check_length(node: Node) -> None:
         raise Declined(f"its int32 accumulator holds {most} terms; declare a maximum no larger than that")
 
 
+def _sum_in_two_digits(
+    program: ExportedProgram, build: Builder, terms: Node, axes: list[int], base: int, reach: float
+) -> tuple[Node, int]:
+    """A sum that can pass 32 bits, and its unit. It must be right up to ``reach``, and may stop beyond."""
+
+    def constant(value: int) -> Node:  # After a product, it is too late for a ``full``.
+        shape = [1] * len(shape_of(terms))
+        return add_constant(program, "digits", lambda: torch.full(shape, value, dtype=torch.int32))
+
+    factor = constant(base)
+
+    def digits(integers: Node) -> tuple[Node, Node]:
+        upper = build(tosa.RESCALE.default, integers, torch.int32, [1 / base], 0, 0)
+        return upper, build(edge.sub.Tensor, integers, build(edge.mul.Tensor, upper, factor))
+
+    upper, lower = (build(edge.sum.dim_IntList, x, axes, True, dtype=torch.int32) for x in digits(terms))
+    carry, rest = digits(lower)
+    upper = build(edge.add.Tensor, upper, carry)
+    if reach > _MOST_EXACT:
+        return upper, base
+    limit = math.ceil(reach / base) + 1
+    upper = limited(build, upper, constant(-limit), constant(limit))
+    return build(edge.add.Tensor, build(edge.mul.Tensor, upper, factor), rest), 1
+
+
 class SumInTwoDigitsPass(Rewrite):
     """Keeps each 16-bit sum within 32 bits over the declared ranges."""
 
@@ -69,17 +96,12 @@ class SumInTwoDigitsPass(Rewrite):
         return REWRITE if terms > _MOST_16_BIT_TERMS else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
-        def in_upper_digits(integers: Node) -> Node:
-            return build(tosa.RESCALE.default, integers, torch.int32, [1 / _BASE], 0, 0)
-
-        def total(integers: Node) -> Node:
-            return build(node.target, integers, reduced_axes(node), True, dtype=torch.int32)
-
         terms, scale = in_int32(node, build)
-        upper, base = in_upper_digits(terms), build.constant(_BASE, torch.int32, len(shape_of(terms)))
-        lower = build(edge.sub.Tensor, terms, build(edge.mul.Tensor, upper, base))
-        whole = build(edge.add.Tensor, total(upper), in_upper_digits(total(lower)))
-        requantize(node, build, whole, scale * _BASE)
+        reach = saturation(node) / scale
+        total, unit = _sum_in_two_digits(
+            self.exported_program, build, terms, reduced_axes(node), _BASE, reach
+        )
+        requantize(node, build, total, scale * unit)
         return node
 
 
@@ -129,14 +151,9 @@ class SplitLongSumsPass(Rewrite):
         left = build.view(build.permute(left, [0, 2, 1, 3]), [batch * parts, rows, length])
         right = build.view(fit(build, right, {1: margin}, zero_points[1]), [batch * parts, length, columns])  # type: ignore[arg-type]
         products = build.inheriting(tosa.MATMUL.default, left, right, *node.args[2:])
-        shares = build(tosa.RESCALE.default, products, torch.int32, [1 / parts], 0, 0)
-        total = build(
-            edge.sum.dim_IntList,
-            build.view(shares, [batch, parts, rows, columns]),
-            [1],
-            True,
-            dtype=torch.int32,
-        )
+        reach = max(2 ** torch.iinfo(dtype_of(each)).bits / min(each.args[2]) for each in node.users)  # type: ignore[arg-type]
+        terms = build.view(products, [batch, parts, rows, columns])
+        total, unit = _sum_in_two_digits(self.exported_program, build, terms, [1], parts, reach)
         for rescale in list(node.users):
-            rescale.update_arg(2, [scale * parts for scale in rescale.args[2]])  # type: ignore[union-attr, operator]
+            rescale.update_arg(2, [scale * unit for scale in rescale.args[2]])  # type: ignore[union-attr, operator]
         return build.view(total, [batch, rows, columns])

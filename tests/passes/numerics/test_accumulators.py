@@ -11,8 +11,8 @@ from tests import harness, streams
 from tests.assumptions.probe import Probe, check
 from tests.case_kinds import unbounded
 from tests.corpus import One, Two, _layers, _one
-from tests.harness import INT8
-from tests.passes.checks import changing, check_declined, check_whole
+from tests.harness import INT8, INT16
+from tests.passes.checks import changing, check_declined, check_on, check_whole
 
 
 def test_a_long_product_is_split(executor, quick_observers):
@@ -66,6 +66,22 @@ def test_weights_that_can_overflow_are_declined(quick_observers):
 def test_a_long_16_bit_sum(executor, quick_observers):
     terms = torch.linspace(80, 100, 160_000).view(2, -1)
     check(executor, Probe(lambda x: x.sum(1), terms), "int16")
+
+
+@pytest.mark.parametrize(
+    ("function", "target", "longest"),
+    [(lambda x: x.sum(2), INT16, 100_000), (lambda x: x[:, :4] @ x[:, 4:].mT, INT8, 2_000_000)],
+    ids=["sum", "product"],
+)
+def test_a_long_range_costs_no_precision_at_short_sizes(executor, quick_observers, function, target, longest):
+    case = _one("", function, (2, 8, "t"), {"t": (4, longest)})
+    check_on(executor, case, target, lambda x: x**5, [{"t": 100}])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("npu", [streams.U85, streams.U55])
+def test_a_16_bit_sum_that_cancels(executor, quick_observers, npu):
+    streams.check(executor, One(lambda x: (x - x.mT * 0.99).sum((1, 2))), (4, 260, 260), npu, 16)
 
 
 def test_a_16_bit_pool_that_can_overflow_is_declined(executor, quick_observers):

@@ -3,14 +3,13 @@
 import pytest
 import torch
 from torch import nn
-from torch.export import Dim
 
 from arm_passes.passes.sizes.quantized_scaling import LowerQuantizedScalingPass
 from tests import harness
 from tests.case_kinds import LARGE, unbounded
-from tests.corpus import BT, HW, NAMED, SEQ, One, T, _layers, _one
-from tests.harness import INT8, cases
-from tests.passes.checks import assert_declined, check_alone, check_declined, each_case
+from tests.corpus import BT, HW, NAMED, SEQ, T, _layers, _one
+from tests.harness import INT8, INT16, cases
+from tests.passes.checks import check_alone, check_declined, check_on, each_case
 
 TIMES = _one("times_size", lambda x: x * x.shape[1], SEQ, T)
 ALL = _one("mean_all", lambda x: x.mean(), SEQ, T, shift=1.0)
@@ -64,14 +63,39 @@ def test_a_divisor_that_may_be_negative_is_declined(quick_observers):
     check_declined("may be zero or negative", _one("", lambda x: x / (2 * x.shape[1] - 11), SEQ, T), INT8)
 
 
-def test_a_sum_over_too_many_long_axes_is_declined(quick_observers):
-    module, inputs = One(torch.mean), (torch.randn(3, 4, 5) + 1,)
-    shapes = ({0: Dim("a", max=5000), 1: Dim("b", max=5000), 2: Dim("c", max=8_000_000)},)
-    converted = harness.quantize(torch.export.export(module, inputs, dynamic_shapes=shapes), INT8, [inputs])
-    program = torch.export.export(converted, inputs, dynamic_shapes=shapes)
-    assert_declined("this many long axes", program, INT8, in_dry_run=True)
-
-
 @cases(slow=[TIMES], targets=[INT8])
 def test_a_product_with_a_size(executor, quick_observers, case, target):
     harness.check_delegated(executor, case, target)
+
+
+@pytest.mark.parametrize(("target", "longest"), [(INT8, 70_000), (INT8, 1_000_000), (INT16, 32_000)])
+def test_a_quotient_has_the_bits_that_its_finer_scale_needs(executor, quick_observers, target, longest):
+    case = _one("", lambda x: x * x.shape[1] / x.shape[1], (1, "t"), {"t": (4, longest)})
+    check_on(executor, case, target, lambda x: x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "ranges"),
+    [
+        (("b", 400, 400), {"b": (2, 3)}),
+        ((2, 400, "w"), {"w": (4, 400)}),
+        ((2, "c", 300, "w"), {"c": (2, 3), "w": (200, 300)}),
+    ],
+    ids=["no-axis-varies", "one-varies", "three-stages"],
+)
+@pytest.mark.parametrize(
+    "values", [lambda x: x * 0.1 + 4, lambda x: (x - 3).relu()], ids=["near-the-top", "few-above-0"]
+)
+def test_a_16_bit_mean_neither_overflows_nor_loses_small_parts(
+    executor, quick_observers, shape, ranges, values
+):
+    check_on(executor, _one("", lambda x: x.mean(list(range(1, x.dim()))), shape, ranges), INT16, values)
+
+
+def test_a_result_past_its_calibrated_range_saturates(executor, quick_observers):
+    case = _one("", lambda x: x.mean(1), (2, "t"), {"t": (4, 32_000)})
+    (noise,) = case.inputs({"t": 32_000})
+    module = harness.quantize(harness.export(case, case.build()), INT16, [(noise,)], least_sqnr=None)
+    program = harness.export(case, module)
+    far = noise + torch.tensor([[3.0], [-3.0]])
+    harness.assert_matches(executor, harness.lower(program, INT16), program, module, (far,))
