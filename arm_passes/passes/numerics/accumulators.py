@@ -151,7 +151,7 @@ class SplitLongSumsPass(Rewrite):
         left = build.view(build.permute(left, [0, 2, 1, 3]), [batch * parts, rows, length])
         right = build.view(fit(build, right, {1: margin}, zero_points[1]), [batch * parts, length, columns])  # type: ignore[arg-type]
         products = build.inheriting(tosa.MATMUL.default, left, right, *node.args[2:])
-        reach = max(2 ** torch.iinfo(dtype_of(each)).bits / min(each.args[2]) for each in node.users)  # type: ignore[arg-type]
+        reach = max(2 ** torch.iinfo(dtype_of(each)).bits / min(each.args[2]) for each in node.users)  # type: ignore[arg-type, type-var]
         terms = build.view(products, [batch, parts, rows, columns])
         total, unit = _sum_in_two_digits(self.exported_program, build, terms, [1], parts, reach)
         for rescale in list(node.users):
