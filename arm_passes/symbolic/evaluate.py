@@ -16,7 +16,7 @@ import sympy
 import torch
 
 from arm_passes.symbolic.recipes import Call, Solver, Unsolved
-from arm_passes.upstream.torch_private import interval
+from arm_passes.upstream.torch_private import FloorDiv, interval
 
 MOST_POINTS = 70_000
 _PLAIN: dict[Any, Callable[..., Any]] = {
@@ -98,6 +98,20 @@ def _without_settled_extremes(expr: Any, box: Box) -> Any:
     return expr if parts == list(expr.args) else expr.func(*parts)
 
 
+def _without_remainders(expr: Any) -> Any:
+    """Writes ``a % n`` with ``//``, so that ``a + -a % n`` cancels against ``n * ((a + n - 1) // n)``."""
+
+    def is_remainder(part: Any) -> bool:
+        return type(part).__name__ in ("Mod", "PythonMod") and part.args[1].is_Integer and part.args[1] > 0
+
+    def with_quotient(part: Any) -> Any:
+        a, n = part.args
+        is_negated = a.as_coeff_Add()[1].could_extract_minus_sign()
+        return a + n * FloorDiv(n - 1 - a, n) if is_negated else a - n * FloorDiv(a, n)
+
+    return expr.replace(is_remainder, with_quotient)
+
+
 def _enclosing(expr: Any, box: Box) -> list[Any]:
     """Simpler expressions between which ``expr`` lies.
 
@@ -119,6 +133,8 @@ def extremes(expr: Any, box: Box) -> tuple[float, float]:
     box = tuple(entry for entry in box if entry[0] in expr.free_symbols)
     if (values := _values(expr, box) or _values(sympy.expand(expr), box)) is not None:
         return min(values), max(values)
+    if (cancelled := sympy.expand(_without_remainders(expr))).is_Integer:
+        return int(cancelled), int(cancelled)
     low, high = interval(expr, {symbol: (sizes[0], sizes[-1]) for symbol, sizes in box})
     if ends := [extremes(each, box) for each in _enclosing(expr, box)]:
         return max(low, min(each[0] for each in ends)), min(high, max(each[1] for each in ends))

@@ -28,6 +28,19 @@ def test_a_minimum_within_a_range_too_large_to_list():
     assert bounds(size + torch.sym_min(0, 4 * ((size - 1) // 4) + 2 - size))[0] == 2
 
 
+def test_a_size_padded_to_whole_blocks_within_a_range_too_large_to_list():
+    sizes = ({0: torch.export.Dim("n", min=4, max=10**7)},)
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(8),), dynamic_shapes=sizes)
+    (size,) = next(iter(program.graph.nodes)).meta["val"].shape
+    length = 3 * size + 2
+    for _ in range(3):
+        blocks = (length + 127) // 128
+        assert bounds(size * (length + -length % 128) - size * blocks * 128) == (0, 0)
+        assert bounds(size * (length - length % 128) - size * (length // 128) * 128) == (0, 0)
+        assert bounds(size * (length + length % 128) - size * blocks * 128) != (0, 0)
+        length = blocks
+
+
 @pytest.mark.parametrize("least", [1, 2, 3])
 def test_a_dimension_that_is_only_derived_from_keeps_its_minimum(least):
     doubled = 2 * torch.export.Dim("h", min=least, max=10)

@@ -30,6 +30,21 @@ def test_it_is_right(executor, case, static):
 
 
 @pytest.mark.parametrize(
+    ("function", "longest"),
+    [(lambda x: (x @ x.mT).softmax(-1), 131_072), (lambda x: x.sum(1), 6_000_000)],
+    ids=["attention", "three-stages"],
+)
+def test_a_range_too_large_to_list_stays_delegated(executor, function, longest):
+    case = _one("", function, (2, "n", 2), {"n": (2, longest)})
+    module = case.build()
+    program = harness.export(case, module)
+    lowering = harness.lower(program, harness.FLOAT)
+    assert lowering.cpu_targets == []
+    for size in (2, 128, 300):
+        harness.assert_matches(executor, lowering, program, module, case.inputs({"n": size}))
+
+
+@pytest.mark.parametrize(
     ("length", "target"), [(MOST_IN_A_ROW, harness.FLOAT), (MOST_IN_A_ROW + 1, harness.INT8)]
 )
 def test_a_short_or_quantized_sum_stays_one(executor, quick_observers, length, target):
