@@ -1,7 +1,7 @@
 """Generated graphs with what a lowering needs besides: ranges of sizes, and float, half, int8 or int16."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -12,6 +12,7 @@ from tests.generated.graphs import Graph, grow, input_shape
 from tests.generated.steps import LONG
 
 _KINDS = {"float": 9, "half": 1, "int8": 7, "int16": 3}
+_GENEROUS = 0.2  # The share of bounded dynamic programs that declare a maximum far above their sizes.
 _TARGETS = {"int8": harness.INT8, "int16": harness.INT16}
 
 
@@ -19,6 +20,7 @@ _TARGETS = {"int8": harness.INT8, "int16": harness.INT16}
 class Program(Case):
     kind: str = "float"
     is_unbounded: bool = False
+    declared_maximum: int = 0  # Users declare far more than they calibrate on. It is not run.
     has_state: bool = False
 
     @property
@@ -35,7 +37,8 @@ class Program(Case):
         return {name: max(size, 2) for name, size in super().example_sizes().items()}
 
     def dynamic_shapes(self):
-        shapes = super().dynamic_shapes()
+        ranges = {name: (low, max(high, self.declared_maximum)) for name, (low, high) in self.ranges.items()}
+        shapes = Case.dynamic_shapes(replace(self, ranges=ranges))
         return (
             tuple(dict.fromkeys(each, torch.export.Dim.AUTO) for each in shapes)
             if self.is_unbounded
@@ -87,12 +90,14 @@ def draw_program(seed):
     is_long = any(each[0].numel() >= LONG - 1 for each in samples)
     graph = grow(draw, Graph(list(shapes)), samples, 2 if is_long else draw.randint(2, 6), weights)
     is_unbounded = bool(ranges) and draw.random() < 0.1
-    name = f"{graph} + {shift} in {kind}, {ranges}{' with no maximum' if is_unbounded else ''}"
+    maxima = [256, 2048] if "h" in ranges else [4096, 30_000, 100_000, 2_000_000]
+    declared = draw.choice(maxima) if ranges and not is_unbounded and draw.random() < _GENEROUS else 0
+    remark = " with no maximum" if is_unbounded else f" declared up to {declared}" if declared else ""
+    name = f"{graph} + {shift} in {kind}, {ranges}{remark}"
 
     def build():
         return graph.module().to(torch.float16 if kind == "half" else torch.float32)
 
     has_state = "Remember()" in graph.layers
-    return Program(
-        name, build, shapes, ranges, shift, kind=kind, is_unbounded=is_unbounded, has_state=has_state
-    )
+    options = {"is_unbounded": is_unbounded, "declared_maximum": declared, "has_state": has_state}
+    return Program(name, build, shapes, ranges, shift, kind=kind, **options)
