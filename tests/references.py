@@ -129,7 +129,8 @@ def sqnr(actual, expected):
         if torch.is_tensor(due[0]) and due[0].is_floating_point():
             got, due = (torch.cat([each.flatten().double() for each in side]) for side in (got, due))
             if noise := float((got - due).square().sum()):
-                worst = min(worst, 10 * math.log10(max(float(due.square().sum()), 1e-30) / noise))
+                signal = max(float(due.square().sum()), 1e-30)
+                worst = min(worst, 10 * (math.log10(signal) - math.log10(noise)))
     return worst
 
 

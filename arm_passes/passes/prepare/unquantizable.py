@@ -20,6 +20,7 @@ from arm_passes.passes.base.nodes import (
 )
 from arm_passes.passes.base.rewrite import GraphPass
 from arm_passes.passes.masks.infinities import carriers_of_infinity
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.raw import all_nodes
 from arm_passes.upstream.arm import DISALLOW_TFA
 from arm_passes.upstream.torch_private import pytree
@@ -51,6 +52,10 @@ def _is_misdecomposed(node: Node) -> bool:
     return operator_of(node) == "index_put" and operands(node)["accumulate"] and writes_several_places(node)
 
 
+def _holds_a_size(node: Node) -> bool:
+    return operator_of(node) == "full" and is_dynamic(operands(node)["fill_value"])
+
+
 def unquantizable(graph_module: GraphModule) -> set[Node]:
     """The operators that must stay in their own dtype."""
     nodes = all_nodes(graph_module)
@@ -58,6 +63,8 @@ def unquantizable(graph_module: GraphModule) -> set[Node]:
         node for node in nodes if any(map(exceeds_float32, (node, *node.all_input_nodes))) or _is_mixed(node)
     }
     found |= carriers_of_infinity(graph_module) | set(filter(_is_misdecomposed, nodes))
+    # A size that only these read would be rounded for nothing.
+    found |= {node for node in nodes if _holds_a_size(node) and found.issuperset(node.users)}
     return {node for node in found if node.op == "call_function"}
 
 

@@ -24,6 +24,17 @@ def test_the_rest_is_delegated(executor, quick_observers, case, target):
     assert lowering.delegates and lowering.manager.to_executorch().buffer
 
 
+def test_a_size_that_a_float_operator_reads_is_not_rounded(quick_observers):
+    def scaled(x):
+        return torch.where(torch.arange(x.shape[1]) < 1, -1e30, x) * x.shape[1]
+
+    case = _one("", scaled, (2, "t"), {"t": (2, 50)})
+    samples = [case.inputs({"t": size}) for size in (3, 7, 50)]
+    converted = harness.quantize(harness.export(case, case.build()), harness.INT8, samples, least_sqnr=None)
+    for (x,) in samples:
+        assert torch.equal(converted(x)[:, 0], scaled(x)[:, 0])
+
+
 def test_an_lstm_with_a_projection_keeps_it():
     module, inputs = (
         One(lambda x, lstm: lstm(x)[0], torch.nn.LSTM(4, 4, proj_size=1)),
