@@ -246,8 +246,9 @@ TABLE: dict[Stage, list[Row]] = {
     Stage.BEFORE_EXIR: [
         Row(exact_slice.ClampSliceBoundsPass),
     ],
-    # exir would change an attention's strides, misplace rows, or take these apart into what TOSA lacks.
+    # exir would crash, change an attention's strides, misplace rows, or make operators that TOSA lacks.
     Stage.RESPELLING: [
+        Row(writes.ViewInsteadOfWritePass),
         Row(attention.KeepAttentionLayoutPass),
         Row(strided.StrideOverStoragePass),
         Row(linear_resize.LinearResizeAsBilinearPass),

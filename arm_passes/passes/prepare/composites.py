@@ -169,6 +169,15 @@ def _global_maximum(node: Node, build: Builder) -> Node | None:
     return node
 
 
+def _vector_product(node: Node, build: Builder) -> Node | None:
+    """Stock quantizes no ``matmul`` whose right operand is a vector."""
+    left, right = operands(node).values()
+    if len(shape_of(right)) > 1:
+        return None
+    left = left if len(shape_of(left)) > 1 else build(aten.unsqueeze.default, left, 0)
+    return build.view(build(node.target, left, build(aten.unsqueeze.default, right, 1)), shape_of(node))
+
+
 def _of_one_value(node: Node, build: Builder) -> Node | None:
     """Stock cannot reduce a tensor that has no axes."""
     x = first_input(node)
@@ -186,6 +195,7 @@ _SPELLINGS: dict[str, Callable[[Node, Builder], Node | None]] = {
     "avg_pool1d": _average_pool,
     "linalg_vector_norm": _norm,
     "logit": _logit,
+    "matmul": _vector_product,
     "max_pool1d": _max_pool,
     "mish": _mish,
     "prelu": _prelu,

@@ -16,8 +16,9 @@ from torch.fx import GraphModule, Node, map_arg
 from arm_passes.passes.base.kinds import COPIES, RESHAPES, SPLITS
 from arm_passes.passes.base.known_values import is_write
 from arm_passes.passes.base.nodes import aten, dtype_of, is_float, is_tensor, operands, operator_of, shape_of
-from arm_passes.passes.base.rewrite import Builder, GraphPass
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, GraphPass, Rewrite
 from arm_passes.passes.base.slices import offset_of, padded
+from arm_passes.symbolic.canonical import touches_dynamic
 from arm_passes.symbolic.ranges import Size, bounds
 from arm_passes.upstream.torch_private import overload_of, schema_of
 from arm_passes.upstream.tracing.fake_results import as_in_the_example, fresh_like, shares_storage
@@ -212,3 +213,20 @@ class RemoveWritesPass(GraphPass):
         for write in reversed(memory.returned):
             module.graph.erase_node(write)
         return True
+
+
+class ViewInsteadOfWritePass(Rewrite):
+    """``y.squeeze_(0)`` -> ``y.squeeze(0)``, which later readers of ``y`` read in an exported graph.
+
+    Where a size is derived, as ``3 * h + 2``, torch crashes when it decomposes the first form. Arm's
+    quantizer writes that form too, for a vector times a matrix.
+    """
+
+    targets = ("squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_")
+
+    def decide(self, node: Node) -> Answer:
+        return REWRITE if touches_dynamic(node) else LEAVE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        node.target = _functional(node.target)
+        return node

@@ -10,7 +10,7 @@ from tests import harness
 from tests.case_kinds import FRAMES, SIGNAL
 from tests.corpus import HW, IMAGE, SEQ, T, _layers, _one, _two
 from tests.harness import FLOAT, INT8, cases
-from tests.passes.checks import check_prepared
+from tests.passes.checks import STATIC_AND_DYNAMIC, check_prepared, check_whole, each_case
 
 PEAK = _one("peak_normalize", lambda x: F.normalize(x, p=float("inf"), dim=1), SEQ, T)
 COMPOSITES = [
@@ -47,6 +47,15 @@ def test_before_quantization(quick_observers):
 )
 def test_lowered(lowered, case, target):
     lowered(RespellCompositesPass, case, target)
+
+
+@STATIC_AND_DYNAMIC
+@each_case(
+    _two("matrix_times_vector", torch.matmul, (2, 3, "t"), ("t",), T),
+    _two("vector_times_vector", lambda x, y: x.abs() @ y.abs(), ("t",), ("t",), T),
+)
+def test_a_product_with_a_vector_is_quantized(executor, quick_observers, case, static):
+    check_whole(executor, case, INT8, static)
 
 
 @cases(slow=[PEAK, *COMPOSITES], targets=[FLOAT])
