@@ -126,6 +126,18 @@ def _enclosing(expr: Any, box: Box) -> list[Any]:
     return []
 
 
+def _interval(expr: Any, box: Box) -> tuple[float, float]:
+    """Interval arithmetic from the extremes of each dividend, which has a shorter period than a quotient."""
+    limits, names = {symbol: (sizes[0], sizes[-1]) for symbol, sizes in box}, {}
+    for quotient in expr.atoms(FloorDiv):
+        dividend, divisor = quotient.args
+        low, high = extremes(dividend, box)
+        if dividend.is_integer and math.isfinite(high - low):
+            name = sympy.Dummy(integer=True)
+            names[quotient], limits[name] = FloorDiv(name, divisor), (int(low), int(high))
+    return interval(expr.xreplace(names), limits)
+
+
 @lru_cache(maxsize=4096)
 def extremes(expr: Any, box: Box) -> tuple[float, float]:
     """The least and greatest value of ``expr`` in ``box``, or wider bounds where those are out of reach."""
@@ -135,7 +147,7 @@ def extremes(expr: Any, box: Box) -> tuple[float, float]:
         return min(values), max(values)
     if (cancelled := sympy.expand(_without_remainders(expr))).is_Integer:
         return int(cancelled), int(cancelled)
-    low, high = interval(expr, {symbol: (sizes[0], sizes[-1]) for symbol, sizes in box})
+    low, high = _interval(expr, box)
     if ends := [extremes(each, box) for each in _enclosing(expr, box)]:
         return max(low, min(each[0] for each in ends)), min(high, max(each[1] for each in ends))
     return low, high

@@ -41,6 +41,18 @@ def test_a_size_padded_to_whole_blocks_within_a_range_too_large_to_list():
         length = blocks
 
 
+def test_a_quotient_of_a_difference_within_a_range_too_large_to_list():
+    sizes = ({0: torch.export.Dim("n", min=4, max=2 * 10**6)},)
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(8),), dynamic_shapes=sizes)
+    (size,) = next(iter(program.graph.nodes)).meta["val"].shape
+
+    def blocks(n):
+        return (((2 * n + 2) // 3 - n // 3 + 127) // 128 + 127) // 128
+
+    every = blocks(torch.arange(4, 2 * 10**6 + 1))
+    assert bounds(blocks(size)) == (every.min(), every.max())
+
+
 @pytest.mark.parametrize("least", [1, 2, 3])
 def test_a_dimension_that_is_only_derived_from_keeps_its_minimum(least):
     doubled = 2 * torch.export.Dim("h", min=least, max=10)
