@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import re
 from collections import Counter
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -65,7 +66,8 @@ def accepts(program, inputs):
         if check:
             check(*inputs)
     except AssertionError as error:
-        return str(error).endswith(("!= 1", ">= 2")) and _breaks_no_other_guard(program, inputs)
+        may_say_not_one = re.search(r"(!= 1|>= 2|(\d+) \* .* (!=|>) \2)$", str(error))
+        return bool(may_say_not_one) and _breaks_no_other_guard(program, inputs)
     return True
 
 
@@ -81,7 +83,9 @@ def _breaks_no_other_guard(program, inputs):
 
 
 def _says_not_one(guard, values):
-    """``a != a * k``, which compares two strides, is a way of saying ``k != 1``."""
+    """``a != a * k``, which compares two strides, is a way of saying ``k != 1``. So is ``2 * k > 2``."""
+    if isinstance(guard, sympy.Ne | sympy.Gt) and guard.lhs.primitive()[0] == guard.rhs > 1:
+        return guard.lhs.xreplace(values) == guard.rhs
     if isinstance(guard, sympy.Ne) and sympy.denom(guard.rhs / guard.lhs) == 1:
         return True
     return isinstance(guard, sympy.Ne | sympy.Ge) and guard.lhs.xreplace(values) == 1
