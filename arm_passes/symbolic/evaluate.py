@@ -131,8 +131,8 @@ def _interval(expr: Any, box: Box) -> tuple[float, float]:
     limits, names = {symbol: (sizes[0], sizes[-1]) for symbol, sizes in box}, {}
     for quotient in expr.atoms(FloorDiv):
         dividend, divisor = quotient.args
-        low, high = extremes(dividend, box)
-        if dividend.is_integer and math.isfinite(high - low):
+        low, high = extremes(dividend, box) if dividend.is_integer else (-math.inf, math.inf)
+        if math.isfinite(high - low):
             name = sympy.Dummy(integer=True)
             names[quotient], limits[name] = FloorDiv(name, divisor), (int(low), int(high))
     return interval(expr.xreplace(names), limits)

@@ -29,10 +29,10 @@ _SHORTCUTS = {
 
 
 class GuardError(RuntimeError):
-    """Code asked a question about sizes whose answer differs within the declared ranges."""
+    """Code asked a question about sizes that has no one proved answer within the declared ranges."""
 
     def __init__(self, expr: sympy.Basic) -> None:
-        super().__init__(f"it needs one answer to `{expr}`, which varies within the declared ranges")
+        super().__init__(f"it needs one answer to `{expr}`, which the declared ranges do not settle")
         self.expr = expr
 
 

@@ -21,17 +21,19 @@ def test_bounds_are_the_extremes_over_the_whole_range(tree):
     assert bounds(compute(tree, s=symbols.s, t=symbols.t)) == (min(values), max(values))
 
 
-def test_a_minimum_within_a_range_too_large_to_list():
-    sizes = ({0: torch.export.Dim("n", min=4, max=10**6)},)
+def _size_up_to(most):
+    sizes = ({0: torch.export.Dim("n", min=4, max=most)},)
     program = torch.export.export(torch.nn.ReLU(), (torch.ones(8),), dynamic_shapes=sizes)
-    (size,) = next(iter(program.graph.nodes)).meta["val"].shape
+    return next(iter(program.graph.nodes)).meta["val"].shape[0]
+
+
+def test_a_minimum_within_a_range_too_large_to_list():
+    size = _size_up_to(10**6)
     assert bounds(size + torch.sym_min(0, 4 * ((size - 1) // 4) + 2 - size))[0] == 2
 
 
 def test_a_size_padded_to_whole_blocks_within_a_range_too_large_to_list():
-    sizes = ({0: torch.export.Dim("n", min=4, max=10**7)},)
-    program = torch.export.export(torch.nn.ReLU(), (torch.ones(8),), dynamic_shapes=sizes)
-    (size,) = next(iter(program.graph.nodes)).meta["val"].shape
+    size = _size_up_to(10**7)
     length = 3 * size + 2
     for _ in range(3):
         blocks = (length + 127) // 128
@@ -42,9 +44,7 @@ def test_a_size_padded_to_whole_blocks_within_a_range_too_large_to_list():
 
 
 def test_a_quotient_of_a_difference_within_a_range_too_large_to_list():
-    sizes = ({0: torch.export.Dim("n", min=4, max=2 * 10**6)},)
-    program = torch.export.export(torch.nn.ReLU(), (torch.ones(8),), dynamic_shapes=sizes)
-    (size,) = next(iter(program.graph.nodes)).meta["val"].shape
+    size = _size_up_to(2 * 10**6)
 
     def blocks(n):
         return (((2 * n + 2) // 3 - n // 3 + 127) // 128 + 127) // 128
@@ -66,7 +66,7 @@ def test_an_implied_question_is_answered_and_any_other_refused():
     symbols = Symbols()
     with no_new_guards(symbols.env):
         assert 2 * (symbols.s // 2) <= symbols.s
-        with pytest.raises(GuardError, match="varies within the declared ranges"):
+        with pytest.raises(GuardError, match="the declared ranges do not settle"):
             bool(symbols.s % 2 == 0)
     assert symbols.env.guards == []
     assert "evaluate_expr" not in vars(symbols.env)

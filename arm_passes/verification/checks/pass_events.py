@@ -106,7 +106,7 @@ class EventRecorder(Observer):
         blame = blame_on(step.name, node_at(error), before or "", Snapshot(step.graph_module))
         cause, by_user = root_cause(error), is_users_pass(step.graph_pass)
         if isinstance(cause, GuardError):  # Our driver stops a pass where stock would add the guard.
-            message = f"the pass branches on {cause.expr}, which varies within the declared ranges"
+            message = f"the pass branches on {cause.expr}, which the declared ranges do not settle"
             self.events.append(Event("guards", message, blame, by_user, cause.expr, error))
         else:
             self.events.append(Event("lower", summarize(cause), blame, by_user, error=error))
