@@ -10,7 +10,7 @@ from typing import Any
 from torch.export import Dim, ExportedProgram
 
 from arm_passes.model.sizes import SizeSpace, expression, user_placeholders
-from arm_passes.passes.prepare.exact_slice import mistraced_slices
+from arm_passes.passes.respelling.exact_slice import mistraced_slices
 from arm_passes.symbolic.declared import declare_ranges, shape_env_of
 from arm_passes.upstream.torch_private import ValueRanges, pytree
 

@@ -92,18 +92,15 @@ from arm_passes.passes.prepare import (
     arguments,
     composites,
     constant_folding,
-    exact_slice,
     fold_into_layers,
-    instance_norm,
     keep_for_quantization,
-    linear_resize,
     no_grad,
     rank_zero,
-    strided,
     unknown,
     unquantizable,
     writes,
 )
+from arm_passes.passes.respelling import exact_slice, in_place_views, instance_norm, linear_resize, strided
 from arm_passes.passes.sizes import (
     fixed_sizes,
     long_pads,
@@ -170,6 +167,7 @@ TABLE: dict[Stage, list[Row]] = {
         # Before a norm's counter is taken for the model's state.
         Row(extras.RemoveTrainingExtrasPass, when=When.TRAINING),
         Row(no_grad.InlineNoGradPass, when=When.INFERENCE),  # So that exclusions reach into such a block.
+        Row(in_place_views.ViewInsteadOfWritePass),  # The next pass would take such a view for a write.
         # Every later pass assumes that no tensor is changed in place.
         Row(writes.RemoveWritesPass),
     ],
@@ -248,7 +246,7 @@ TABLE: dict[Stage, list[Row]] = {
     ],
     # exir would crash, change an attention's strides, misplace rows, or make operators that TOSA lacks.
     Stage.RESPELLING: [
-        Row(writes.ViewInsteadOfWritePass),
+        Row(in_place_views.ViewInsteadOfWritePass),
         Row(attention.KeepAttentionLayoutPass),
         Row(strided.StrideOverStoragePass),
         Row(linear_resize.LinearResizeAsBilinearPass),

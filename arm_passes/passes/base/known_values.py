@@ -8,8 +8,8 @@ import torch
 from torch.fx import GraphModule, Node, map_arg
 
 from arm_passes.passes.base.builder import Builder
-from arm_passes.passes.base.nodes import is_tensor, operator_of
-from arm_passes.upstream.torch_private import real_tensors, schema_of
+from arm_passes.passes.base.nodes import aten, is_tensor, operator_of
+from arm_passes.upstream.torch_private import overload_of, real_tensors, schema_of
 
 
 def is_pure(node: Node) -> bool:
@@ -80,3 +80,11 @@ def add_attribute(build: Builder, value: torch.Tensor, name: str) -> Node:
         node = module.graph.create_node("get_attr", f"{path}.{leaf}".lstrip("."))
     node.meta["val"] = build.fake_mode.from_tensor(value, static_shapes=True)
     return node
+
+
+def out_of_place(target: Any) -> Any:
+    """The operator that returns what ``target`` writes, if there is one."""
+    name = target.overloadpacket.__name__
+    packet = getattr(aten, f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_"), None)
+    found = getattr(packet, overload_of(target), None)
+    return None if found is target else found

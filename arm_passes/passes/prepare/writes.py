@@ -14,13 +14,12 @@ import torch
 from torch.fx import GraphModule, Node, map_arg
 
 from arm_passes.passes.base.kinds import COPIES, RESHAPES, SPLITS
-from arm_passes.passes.base.known_values import is_write
+from arm_passes.passes.base.known_values import is_write, out_of_place
 from arm_passes.passes.base.nodes import aten, dtype_of, is_float, is_tensor, operands, operator_of, shape_of
-from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, GraphPass, Rewrite
+from arm_passes.passes.base.rewrite import Builder, GraphPass
 from arm_passes.passes.base.slices import offset_of, padded
-from arm_passes.symbolic.canonical import touches_dynamic
 from arm_passes.symbolic.ranges import Size, bounds
-from arm_passes.upstream.torch_private import overload_of, schema_of
+from arm_passes.upstream.torch_private import schema_of
 from arm_passes.upstream.tracing.fake_results import as_in_the_example, fresh_like, shares_storage
 
 _RESHAPES = COPIES | RESHAPES | {"dropout", "to", "type_as"}
@@ -33,14 +32,6 @@ def _is_counter(write: Node) -> bool:
     """
     buffer: Any = write.args[0]
     return buffer.op == "get_attr" and not is_float(buffer) and not write.users and len(buffer.users) == 1
-
-
-def _functional(target: Any) -> Any:
-    """The operator that returns what ``target`` writes, if there is one."""
-    name = target.overloadpacket.__name__
-    packet = getattr(aten, f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_"), None)
-    found = getattr(packet, overload_of(target), None)
-    return None if found is target else found
 
 
 def _is_view(node: Node) -> bool:
@@ -154,8 +145,6 @@ class _Memory:
     def visit(self, node: Node) -> None:
         build = Builder(node, self.fake_mode, aten)
         first = next((self.returned.get(each, each) for each in node.all_input_nodes), node)
-        if torch.Tag.inplace_view in getattr(node.target, "tags", ()):
-            node.target = _functional(node.target) or node.target
         changes_memory = is_write(node) and not _is_counter(node)
         node.args, node.kwargs = map_arg((node.args, node.kwargs), lambda each: self.read(each, build))
         if changes_memory:
@@ -176,7 +165,7 @@ def _new_value(write: Node, build: Builder) -> Node:
             return build(aten.full.default, shape, source, dtype=dtype_of(old))
         # The source may be a view of a buffer that is itself written before this one.
         value = build(aten.clone.default, source) if _may_be_state(source) else source
-    elif functional := _functional(write.target):
+    elif functional := out_of_place(write.target):
         value = build(functional, *write.args, **write.kwargs)
     else:
         value = build(write.target, build(aten.clone.default, old), *write.args[1:], **write.kwargs)
@@ -213,20 +202,3 @@ class RemoveWritesPass(GraphPass):
         for write in reversed(memory.returned):
             module.graph.erase_node(write)
         return True
-
-
-class ViewInsteadOfWritePass(Rewrite):
-    """``y.squeeze_(0)`` -> ``y.squeeze(0)``, which later readers of ``y`` read in an exported graph.
-
-    Where a size is derived, as ``3 * h + 2``, torch crashes when it decomposes the first form. Arm's
-    quantizer writes that form too, for a vector times a matrix.
-    """
-
-    targets = ("squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_")
-
-    def decide(self, node: Node) -> Answer:
-        return REWRITE if touches_dynamic(node) else LEAVE
-
-    def rewrite(self, node: Node, build: Builder) -> Node:
-        node.target = _functional(node.target)
-        return node

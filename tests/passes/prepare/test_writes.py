@@ -6,13 +6,13 @@ from torch import nn
 
 from arm_passes.passes.base.rewrite import Declined
 from arm_passes.passes.prepare import writes
-from arm_passes.passes.prepare.writes import RemoveWritesPass, ViewInsteadOfWritePass
+from arm_passes.passes.prepare.writes import RemoveWritesPass
 from tests import harness
 from tests.case_kinds import FRAMES, SIGNAL
 from tests.corpus import SEQ, Case, T, _one, _two
 from tests.generated.parts import Remember
 from tests.harness import FLOAT, INT8, cases
-from tests.passes.checks import changing_on_1_6, check_prepared, check_whole, each_case
+from tests.passes.checks import check_prepared, each_case
 
 
 class Counter(nn.Module):
@@ -93,22 +93,3 @@ def test_calibration_leaves_the_users_buffers_alone(quick_observers):
     module, x = Counter().eval(), torch.randn(1, 2, 12)
     harness.quantize(torch.export.export(module, (x,)), INT8, [(x,), (x + 1,)])
     assert not module.tail.any() and (module.total == 0.125).all()
-
-
-def _turned(rows):
-    y = rows.tanh()
-    before = y[0]
-    y.t_().unsqueeze_(0)
-    return y.mul_(2.0).sum(2) + before
-
-
-@pytest.mark.parametrize(
-    ("function", "target"),
-    [(_turned, FLOAT), (lambda rows: rows.mean(0) @ rows.tanh().mT, INT8)],
-    ids=["the-users", "the-quantizers"],
-)
-def test_a_shape_that_is_changed_in_place(executor, quick_observers, function, target):
-    shape, ranges = ("b", 3, ("h", 3, 2), ("h", 3, 2)), {"b": (2, 5), "h": (2, 4)}
-    case = _one("", lambda x: function(x.reshape(-1, x.shape[3])), shape, ranges)
-    with changing_on_1_6(ViewInsteadOfWritePass):  # 1.4 has made the graph functional by then.
-        check_whole(executor, case, target)

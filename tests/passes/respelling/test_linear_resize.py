@@ -2,7 +2,7 @@
 
 import torch.nn.functional as F
 
-from arm_passes.passes.prepare.linear_resize import LinearResizeAsBilinearPass
+from arm_passes.passes.respelling.linear_resize import LinearResizeAsBilinearPass
 from tests import harness
 from tests.corpus import T, _one
 from tests.harness import FLOAT, cases

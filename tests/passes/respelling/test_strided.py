@@ -2,7 +2,7 @@
 
 import torch.nn.functional as F
 
-from arm_passes.passes.prepare.strided import StridedAsViewPass
+from arm_passes.passes.respelling.strided import StridedAsViewPass
 from tests.assumptions.probe import SQUARE, Probe, check, each_probe
 from tests.corpus import B, _one
 from tests.passes.checks import changing, check_whole

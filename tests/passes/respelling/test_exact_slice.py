@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import arm_passes
-from arm_passes.passes.prepare.exact_slice import ClampSliceBoundsPass
+from arm_passes.passes.respelling.exact_slice import ClampSliceBoundsPass
 from arm_passes.upstream.older_releases import HAS_PRE_DECOMPOSITION_HOOK
 from arm_passes.upstream.torch_private import size_oblivious
 from tests import harness
