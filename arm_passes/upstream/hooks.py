@@ -151,7 +151,13 @@ class HookedPropagateDown(stock_pass("PropagateViewCopyPermuteDownPass")):  # ty
 
 
 class HookedFoldScale(stock_pass("FoldScalarMulIntoConvPass")):  # type: ignore[misc]
-    """Folds a factor into a convolution only if ``may_fold`` it."""
+    """Folds a factor into a convolution only if it ``may_fold`` the one and ``may_fold_into`` the other."""
+
+    def may_fold_into(self, conv: torch.fx.Node) -> bool:
+        raise NotImplementedError
+
+    def _is_foldable_conv(self, conv_node: torch.fx.Node, mul_node: torch.fx.Node) -> bool:
+        return super()._is_foldable_conv(conv_node, mul_node) and self.may_fold_into(conv_node)
 
     def may_fold(self, factor: torch.Tensor) -> bool:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """The constants of a graph: a module's attributes before quantization, and a program's inputs after it."""
 
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +10,16 @@ import torch
 from executorch.backends.transforms.utils import create_constant_placeholder
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from arm_passes.passes.base.builder import Builder
 from arm_passes.passes.base.known_values import add_attribute, state_of
-from arm_passes.passes.base.nodes import is_tensor
+from arm_passes.passes.base.nodes import dtype_of, first_input, is_float, is_tensor, operator_of
 from arm_passes.upstream.arm import SPECIAL_DTYPE
 from arm_passes.upstream.torch_private import real_tensors
 
 LONGEST_TABLE = 2**20
+_FILLS = ("constant_pad_nd", "full", "full_like", "masked_fill", "scalar_tensor")
 
 
 def constant_data(program: ExportedProgram, node: Node, *, mutable_too: bool = False) -> Any:
@@ -34,6 +36,34 @@ def constant_data(program: ExportedProgram, node: Node, *, mutable_too: bool = F
     if not mutable_too and spec.target in signature.buffers_to_mutate.values():
         return None
     return program.state_dict.get(spec.target, program.constants.get(spec.target))
+
+
+def is_near_overflow(values: torch.Tensor) -> torch.Tensor:
+    """Which elements are finite, and so large that an ordinary weight could make them infinite."""
+    size = values.float().abs()
+    return (size > torch.finfo(values.dtype).max / 16) & (size < math.inf)
+
+
+def _is_softmax(node: Node) -> bool:
+    """Whether ``node`` is a softmax, or the exponential within one."""
+    name = operator_of(node).lower().lstrip("_")
+    return name == "softmax" or (name == "exp" and operator_of(first_input(node)).lower() == "sub")
+
+
+def reached_by(test: Callable[[torch.Tensor], torch.Tensor], program: Any, graph: Graph) -> set[Node]:
+    """The floats that a constant or a fill can reach, if an element of it passes ``test``."""
+    reached: set[Node] = set()
+    for node in graph.nodes:
+        if not is_float(node) and not isinstance(node.meta.get("val"), tuple | list):
+            continue
+        data, is_fill = constant_data(program, node), operator_of(node) in _FILLS
+        with real_tensors():
+            if is_fill and isinstance(node.args[-1], float):
+                data = torch.tensor(node.args[-1], dtype=dtype_of(node))
+            is_source = data is not None and data.is_floating_point() and bool(test(data).any())
+        if is_source or not (reached.isdisjoint(node.all_input_nodes) or _is_softmax(node)):
+            reached.add(node)
+    return reached
 
 
 def add_constant(

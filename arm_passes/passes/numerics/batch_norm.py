@@ -3,15 +3,17 @@
 
 Stock names a fused weight after the original, so two uses of one weight both get the first result. It also
 ignores a weight or bias that is not a ``Parameter``, and before 1.6 it mixes up the channels of a transposed
-convolution. It crashes on a norm of a norm. A batch norm with none of these is left to it.
+convolution. It crashes on a norm of a norm. Its scaled weights can overflow with a fill such as
+``finfo.min``, and the sum is then NaN. A batch norm with none of these is left to it.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
-from arm_passes.passes.base.constants import constant_data
+from arm_passes.passes.base.constants import constant_data, is_near_overflow, reached_by
 from arm_passes.passes.base.formula import Term
 from arm_passes.passes.base.nodes import dtype_of, first_input, is_quantized, operands, shape_of
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Declined, Rewrite
@@ -27,6 +29,12 @@ class DecomposeBatchNormPass(Rewrite):
 
     targets = (BATCH_NORM,)
 
+    _may_overflow: Collection[Node] = ()
+
+    def edit(self, module: GraphModule, fake_mode: Any) -> bool:
+        self._may_overflow = reached_by(is_near_overflow, self.exported_program, module.graph)
+        return super().edit(module, fake_mode)
+
     def decide(self, node: Node) -> Answer:
         if node.meta.get("input_qparams") or is_quantized(node) or self._is_safe_to_fuse(node):
             return LEAVE
@@ -40,7 +48,7 @@ class DecomposeBatchNormPass(Rewrite):
         if x.target == edge.convolution.default:
             conv = operands(x)
             weights = [each for each in (conv["weight"], conv["bias"]) if each]
-            if conv["transposed"] or any(len(each.users) > 1 for each in weights):
+            if conv["transposed"] or x in self._may_overflow or any(len(each.users) > 1 for each in weights):
                 return False
             parameters += weights
         elif len(shape_of(x)) not in (3, 4) or not named["weight"] or _is_normed(x):

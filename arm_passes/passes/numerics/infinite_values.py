@@ -7,18 +7,20 @@
 - ``sign(x)``, ``x ** 0`` and ``addmm(x, ..., beta=0)`` no longer compute ``x * 0`` or ``x - x``.
 - ``topk`` chooses among finite scores. Stock strikes out a chosen score with -inf, and chooses it again if
   the others are -inf too.
-- An infinite factor is not folded into a convolution, whose sum would be NaN.
+- An infinite factor is not folded into a convolution, whose sum would be NaN. Nor is any factor, if a fill
+  such as ``finfo.min`` can reach the convolution: its products with the scaled weights could overflow.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 
-from arm_passes.passes.base.constants import constant_data
+from arm_passes.passes.base.constants import is_near_overflow, reached_by
 from arm_passes.passes.base.formula import Term, where
 from arm_passes.passes.base.kinds import MOVES
 from arm_passes.passes.base.nodes import (
@@ -36,7 +38,6 @@ from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewr
 from arm_passes.symbolic.canonical import has_dynamic_shapes
 from arm_passes.upstream.arm import edge
 from arm_passes.upstream.hooks import HookedFoldScale
-from arm_passes.upstream.torch_private import real_tensors
 
 
 def _sign(node: Node, build: Builder) -> Node:
@@ -106,25 +107,6 @@ def _follows_a_layer(node: Node, depth: int = 8) -> bool:
     return depth > 0 and only_passes_on and all(_follows_a_layer(each, depth - 1) for each in sources)
 
 
-def _is_softmax_term(node: Node) -> bool:
-    return operator_of(node).lower() == "exp" and operator_of(first_input(node)).lower() == "sub"
-
-
-def _reached_by_infinity(program: Any, graph: Graph) -> set[Node]:
-    reached: set[Node] = set()
-    for node in filter(is_float, graph.nodes):
-        data = constant_data(program, node)
-        with real_tensors():
-            is_source = data is not None and bool(data.isinf().any())
-        is_source |= operator_of(node) in ("full", "constant_pad_nd") and node.args[-1] in (
-            math.inf,
-            -math.inf,
-        )
-        if is_source or not (reached.isdisjoint(node.all_input_nodes) or _is_softmax_term(node)):
-            reached.add(node)
-    return reached
-
-
 def _is_open(clamp: Node) -> bool:
     lacks_a_bound = any(operands(clamp)[name] is None for name in ("min", "max"))
     return lacks_a_bound and is_float(clamp) and not input_qparams(clamp)
@@ -140,7 +122,7 @@ class OpenClampsPass(Rewrite):
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
         clamps = [] if has_dynamic_shapes(module.graph) else filter(self._is_target, module.graph.nodes)
         left = {each for each in clamps if _is_open(each) and _follows_a_layer(first_input(each))}
-        self._left_to_stock = left and left - _reached_by_infinity(self.exported_program, module.graph)
+        self._left_to_stock = left and left - reached_by(torch.isinf, self.exported_program, module.graph)
         return super().edit(module, fake_mode)
 
     def decide(self, node: Node) -> Answer:
@@ -153,7 +135,15 @@ class OpenClampsPass(Rewrite):
 
 
 class FoldScalarMulIntoConvPass(HookedFoldScale):
-    """Arm's pass, for finite factors only."""
+    """Arm's pass, for finite factors only, and where the terms of the sum stay finite."""
+
+    def call(self, graph_module: GraphModule) -> Any:
+        program, graph = self.exported_program, graph_module.graph
+        self._may_overflow = functools.cache(lambda: reached_by(is_near_overflow, program, graph))
+        return super().call(graph_module)
+
+    def may_fold_into(self, conv: Node) -> bool:
+        return conv not in self._may_overflow()
 
     def may_fold(self, factor: torch.Tensor) -> bool:
         return bool(factor.isfinite().all())

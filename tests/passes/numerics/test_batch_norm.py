@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from arm_passes.passes.numerics.batch_norm import DecomposeBatchNormPass
+from tests import harness
 from tests.corpus import HW, IMAGE, _layers, _one
 from tests.harness import FLOAT
 from tests.passes.checks import check_alone, check_declined_alone, each_case
@@ -62,3 +63,18 @@ def test_a_use_of_the_saved_statistics_is_declined():
 
     case = _one("", statistics, IMAGE, HW, lambda: [norm(3)])
     check_declined_alone("its saved statistics are used", DecomposeBatchNormPass, case)
+
+
+@pytest.mark.parametrize("static", [False, True])
+@pytest.mark.parametrize("scale", [lambda y, layer: layer(y), lambda y, _: y * 4.0], ids=["norm", "factor"])
+def test_a_scale_is_not_folded_into_weights_that_meet_the_lowest_float(executor, scale, static):
+    def layers():
+        conv, layer = nn.Conv2d(3, 1, 1), nn.BatchNorm2d(1)
+        conv.weight.data = torch.tensor([0.5, -0.5, -0.125]).view(1, 3, 1, 1)
+        layer.weight.data.fill_(4.0)
+        return [conv, layer]
+
+    def filled(x, conv, layer):
+        return F.relu6(scale(conv(x.masked_fill(x[:, :1] > 0, torch.finfo().min)), layer))
+
+    harness.check_delegated(executor, _one("", filled, IMAGE, HW, layers), FLOAT, static)
