@@ -4,7 +4,7 @@ import copy
 import operator
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import pytest
@@ -136,6 +136,7 @@ def prepare(case, target, classes=arm_passes, static=False, narrowed=False, leas
 class Lowering:
     manager: object
     partitioner: object
+    warnings: object = field(default=(), kw_only=True)
 
     @property
     def program(self):

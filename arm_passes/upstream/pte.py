@@ -1,18 +1,23 @@
 """Writes a ``.pte``, and reads one back."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from arm_passes.symbolic.declared import LARGEST_SIZE
 from arm_passes.upstream.arm import imported
 from arm_passes.upstream.tools import register_quantized_operators
 
 _deserialize = imported("exir._serialize._program", "deserialize_pte_binary")
 _torch_dtype = imported("exir.tensor", "get_scalar_type")
+_planned_size = imported("exir.sym_util", "eval_upper_bound")
 _scalar_type = imported("exir.tensor", "scalar_type_enum")
 
 
@@ -21,11 +26,25 @@ def scalar_type_of(dtype: torch.dtype) -> int:
     return int(_scalar_type(dtype))
 
 
+def why_too_long(nodes: Iterable[Node]) -> str | None:
+    """Why no file can hold the tensors of ``nodes``, if so. exir would fail without naming the cause."""
+    for node in nodes:
+        for size in getattr(node.meta.get("val"), "shape", ()):
+            if not free_unbacked_symbols(size) and _planned_size(size) > LARGEST_SIZE:
+                return (
+                    f"Over the declared ranges, an axis of one tensor can reach {_planned_size(size):,} "
+                    f"elements. A .pte holds at most {LARGEST_SIZE:,}, so declare smaller maxima."
+                )
+    return None
+
+
 def serialize(methods: dict[str, ExportedProgram], share_state: bool = False) -> Any:
     """One ``ExecutorchProgramManager`` from programs that were lowered apart. It rewrites them in place.
 
     Left to itself, exir drops the initial value of a buffer that a method updates.
     """
+    if reason := why_too_long(node for each in methods.values() for node in each.graph.nodes):
+        raise ValueError(reason)
     register_quantized_operators()
     signatures = [each.graph_signature for each in methods.values()]
     state = [

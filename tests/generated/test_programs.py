@@ -2,6 +2,7 @@
 
 import functools
 
+import pytest
 import torch
 
 from arm_passes.model.exported import Model, Source, export_like, stand_in
@@ -36,6 +37,10 @@ def check(executor, exported, module, samples, target, export, tally=lambda *_: 
         samples = accepted
     lowering = check_lowering(executor, exported, module, samples, target, tally)
     assert [each for each in lowering.partitioner.cpu_operators if each.failed_pass] == []
+    if any("A .pte holds at most" in each for each in lowering.warnings):
+        with pytest.raises(TypeError, match="for type int32"), torch.no_grad():
+            lowering.manager.to_executorch()
+        return tally("an axis is too long for a .pte, as our warning says")
     with torch.no_grad():
         assert lowering.manager.to_executorch().buffer
 

@@ -11,6 +11,7 @@ def check_lowering(executor, program, module, samples, target, tally):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", CpuFallbackWarning)
         lowering = harness.lower_checked(program, target)
+    lowering.warnings = [str(each.message) for each in caught]
     assert all(each.reason for each in lowering.partitioner.cpu_operators)
     if failed := [each for each in lowering.partitioner.cpu_operators if each.failed_pass]:
         assert any(each.category is CpuFallbackWarning for each in caught)

@@ -24,8 +24,10 @@ from arm_passes.symbolic.declared import added_guards, declare_ranges, shape_env
 from arm_passes.symbolic.guards import ignore_shortcuts, no_new_guards
 from arm_passes.symbolic.names import in_plain_words
 from arm_passes.upstream import exir
+from arm_passes.upstream.arm import TAG
 from arm_passes.upstream.hooks import HookedPartitioner
 from arm_passes.upstream.older_releases import HAS_PRE_DECOMPOSITION_HOOK
+from arm_passes.upstream.pte import why_too_long
 from arm_passes.upstream.release import check_vela
 from arm_passes.upstream.tracing.caches import drop_dead_entries
 from arm_passes.upstream.tracing.retrace import with_generated_code
@@ -140,6 +142,14 @@ def _messages(plan: Plan, cpu_operators: tuple[CpuOperator, ...]) -> list[str]:
             f"torch.export assumed `{assumed[0]}`, which leaves sizes out of the declared range. Like the "
             "exported program, the delegates hold only where it is true, and the runtime does not check it."
         )
+    # A tensor within a delegate is not stored in the file.
+    stored = (
+        node
+        for node in plan.program.graph.nodes
+        if node.meta.get(TAG) is None or any(each.meta.get(TAG) != node.meta[TAG] for each in node.users)
+    )
+    if too_long := why_too_long(stored):
+        messages.append(too_long)
     if failed := [each for each in cpu_operators if each.failed_pass]:
         messages.append(
             f"{len(failed)} operator(s) could not be lowered and stay on the CPU; the partitioner's "

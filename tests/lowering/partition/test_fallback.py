@@ -108,6 +108,15 @@ def test_unbounded_dimension(executor):
     harness.assert_matches(executor, lowering, program, module, (torch.randn(1, 3, 101, 20),))
 
 
+def test_an_axis_too_long_for_a_file_gets_a_warning():
+    shapes = ({0: Dim("length", min=2, max=2**29)},)
+    program = torch.export.export(nn.Flatten(0), (torch.randn(5, 4),), dynamic_shapes=shapes)
+    with pytest.warns(CpuFallbackWarning, match="can reach 2,147,483,648 elements.*declare smaller maxima"):
+        lowering = harness.lower(program, harness.FLOAT)
+    with pytest.raises(TypeError, match="for type int32"):  # The limit is ExecuTorch's.
+        lowering.manager.to_executorch()
+
+
 def test_sizes_that_export_left_out_get_a_warning(executor):
     case = _one("", lambda x: x.unflatten(1, (2, -1)).sum(1), SEQ, T)
     with pytest.warns(CpuFallbackWarning, match="leaves sizes out of the declared range"):

@@ -32,6 +32,13 @@ def test_a_dimension_without_a_maximum_is_a_fault():
     assert "Values were run up to x:20x4 only" in str(report)
 
 
+def test_an_axis_that_no_file_can_hold_is_named_as_the_cause():
+    (fault,) = verify(lambda x: x.tanh().flatten(), most=2**29, max_elements=256).faults
+    assert fault.stage == "to-executorch" and "can reach 2,147,483,648 elements" in fault.message
+    within_the_delegate = verify(lambda x: x.tanh().flatten().amax(0, True), most=2**29, max_elements=256)
+    assert within_the_delegate.stage("to-executorch").status == "passed"
+
+
 def test_a_wrong_instruction_in_the_file_is_found(monkeypatch):
     serialize = lowering.serialize
 
