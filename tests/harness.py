@@ -66,7 +66,7 @@ def accepts(program, inputs):
         if check:
             check(*inputs)
     except AssertionError as error:
-        may_say_not_one = re.search(r"(!= 1|>= 2|(\d+) \* .* (!=|>) \2)$", str(error))
+        may_say_not_one = re.search(r"(!= 1|> 1|>= 2|(\d+) \* .* (!=|>) \2)$", str(error))
         return bool(may_say_not_one) and _breaks_no_other_guard(program, inputs)
     return True
 
@@ -83,8 +83,8 @@ def _breaks_no_other_guard(program, inputs):
 
 
 def _says_not_one(guard, values):
-    """``a != a * k``, which compares two strides, is a way of saying ``k != 1``. So is ``2 * k > 2``."""
-    if isinstance(guard, sympy.Ne | sympy.Gt) and guard.lhs.primitive()[0] == guard.rhs > 1:
+    """``a != a * k``, which compares two strides, is a way of saying ``k != 1``. So is ``c * k > c``."""
+    if isinstance(guard, sympy.Ne | sympy.Gt) and guard.lhs.primitive()[0] == guard.rhs:
         return guard.lhs.xreplace(values) == guard.rhs
     if isinstance(guard, sympy.Ne) and sympy.denom(guard.rhs / guard.lhs) == 1:
         return True
