@@ -32,6 +32,7 @@ INT8 = "TOSA-1.1+INT+shape"
 INT16 = "TOSA-1.1+INT+int16+shape"  # Quantized with 16-bit activations.
 CAST = "dim_order_ops._to_dim_order_copy.default"
 LEAST_SQNR = 15  # dB. Eight bits give 30 to 45, less where rounding flips a comparison.
+_ORDERS_AXES = (" in should_swap)", " in __lt__)")
 STOCK = SimpleNamespace(
     TOSAPartitioner=stock_partitioner.TOSAPartitioner, TOSAQuantizer=stock_quantizer.TOSAQuantizer
 )
@@ -78,8 +79,9 @@ def _breaks_no_other_guard(program, inputs):
         [(expression(a), b) for n, x in pairs for a, b in zip(n.meta["val"].shape, x.shape, strict=True)]
     )
     values = {symbol: sympy.Integer(size) for symbol, size in sizes.items()}
-    broken = [x for guard in env.guards if (x := env.replace(guard.expr)).xreplace(values) == sympy.false]
-    return all(_says_not_one(x, values) for x in broken)
+    # To order a tensor's axes, torch compares their strides, which tie where an axis is 1.
+    guards = [env.replace(each.expr) for each in env.guards if not str(each.sloc).endswith(_ORDERS_AXES)]
+    return all(_says_not_one(each, values) for each in guards if each.xreplace(values) == sympy.false)
 
 
 def _says_not_one(guard, values):
