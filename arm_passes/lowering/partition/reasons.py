@@ -47,6 +47,7 @@ def with_remedy(reason: str, node: Node, program: ExportedProgram) -> str:
             return "it is in float, which the target lacks; quantize the model, or add FP to the target"
         return (
             "it was not quantized, and the target has integers only: the quantizer excludes it or does not "
-            "know it, or it may hold an infinity; include it or write it with other operators, or add FP"
+            "know it, it may hold an infinity, or it computes from positions over a range that is too large "
+            "for a table; include it, write it with other operators, declare smaller maxima, or add FP"
         )
     return reason

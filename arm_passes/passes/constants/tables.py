@@ -2,35 +2,24 @@
 -> a constant; a slice of its value at the largest size; or one row of a table that has it at every size
 
 torch computes the values, so they are exact, in int8 they are rounded once, and the operators that gave them
-need no support from TOSA. A result stays as it is if its table would be too large.
+need no support from TOSA. A result whose table would be too large is computed at run time, in float.
 """
 
 from typing import Any
 
-import torch
 from executorch.exir.pass_base import PassResult
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from arm_passes.passes.base.constants import Store
-from arm_passes.passes.base.kinds import FILLS, MOVES
-from arm_passes.passes.base.nodes import dtype_of, is_float, is_tensor, operator_of
+from arm_passes.passes.base.kinds import MOVES
+from arm_passes.passes.base.nodes import is_float, is_tensor, operator_of
 from arm_passes.passes.base.rewrite import GraphPass
+from arm_passes.passes.constants.counted import from_positions, is_rounding, keep_in_float
 from arm_passes.passes.constants.size_only import SizeOnly, tensors_read_by
 from arm_passes.passes.constants.tabulate import Tables
 from arm_passes.symbolic.canonical import is_size_node
 from arm_passes.upstream.arm import DEQUANTIZE_OPS, QUANTIZE_OPS, TAG
-
-# A table of what these give would be no smaller than their operand, and no more exact.
-_UNIFORM = MOVES | {*FILLS, "ones", "ones_like", "zeros", "zeros_like"}
-# These give each position a value of its own.
-_COUNTING = {"arange", "cumsum", "linspace"}
-
-
-def _is_rounding(node: Node) -> bool:
-    """Whether floats become integers or booleans here, so that their last bit matters."""
-    reads_floats = any(map(is_float, tensors_read_by(node)))
-    return reads_floats and not is_float(node) and node.target not in QUANTIZE_OPS
 
 
 def _is_on_the_cpu(node: Node) -> bool:
@@ -44,7 +33,7 @@ def _reads_an_input(node: Node, program: ExportedProgram) -> bool:
 class _StoreResults(GraphPass):
     """Replaces the last of the wanted results whose tables fit."""
 
-    is_optional, keeps_masks = True, False
+    is_optional, precedes_quantizing = True, False
 
     def wanted(self, nodes: list[Node], known: SizeOnly) -> set[Node]:
         raise NotImplementedError
@@ -65,11 +54,15 @@ class _StoreResults(GraphPass):
         nodes = [each for each in module.graph.nodes if each in tables.known and each.op == "call_function"]
         wanted, released = self.wanted(nodes, tables.known), set[Node]()
         for node in reversed(nodes):
+            # Left as it is, this would be quantized step by step. Arm folds what has no size in it.
+            is_at_risk = self.precedes_quantizing and tables.known.sizes_of(node)
             is_returned = any(user.op == "output" for user in node.users)
-            is_due = node in wanted and is_tensor(node) and node.users and not is_returned
-            if is_due and (stored := tables.replacement(node, self.keeps_masks)):
+            is_due = node in wanted and is_tensor(node) and node.users and (is_at_risk or not is_returned)
+            if is_due and (stored := tables.replacement(node, self.precedes_quantizing)):
                 node.replace_all_uses_with(stored)
                 released.add(node)
+            elif is_due and is_at_risk:
+                keep_in_float(node, tables.known)
             if node in released and not node.users:
                 released.update(node.all_input_nodes)
                 module.graph.erase_node(node)
@@ -82,28 +75,10 @@ class _StoreResults(GraphPass):
 class StoreBeforeQuantizingPass(_StoreResults):
     """Stores the floats that a model computes from positions, so that they are quantized once."""
 
-    keeps_masks = True
+    precedes_quantizing = True
 
     def wanted(self, nodes: list[Node], known: SizeOnly) -> set[Node]:
-        parameters = {name for name, _ in self._root.named_parameters(remove_duplicate=False)}
-        learned = {each for each in self._root.graph.find_nodes(op="get_attr") if each.target in parameters}
-        made, counted = set[Node](), set[Node]()
-        for node in nodes:
-            read = tensors_read_by(node)
-            if learned.intersection(read):
-                learned.add(node)
-            elif not read or made.intersection(read):
-                made.add(node)  # Arm's own folding takes what comes from weights alone.
-            is_mask = is_tensor(node) and dtype_of(node) == torch.bool
-            if operator_of(node) in _COUNTING or (counted.intersection(read) and not is_mask):
-                counted.add(node)
-        return {
-            node
-            for node in made
-            if (is_float(node) or _is_rounding(node))
-            and operator_of(node) not in _UNIFORM
-            and (not known.sizes_of(node) or not counted.isdisjoint([node, *node.all_input_nodes]))
-        }
+        return from_positions(self._root, nodes, known)
 
 
 def _on_the_cpu(nodes: list[Node]) -> set[Node]:
@@ -122,7 +97,7 @@ class StoreExactlyPass(_StoreResults):
     """Stores the constants that would be computed on the CPU, and the integers that are rounded there."""
 
     def wanted(self, nodes: list[Node], known: SizeOnly) -> set[Node]:
-        return {each for each in _on_the_cpu(nodes) if not known.sizes_of(each) or _is_rounding(each)}
+        return {each for each in _on_the_cpu(nodes) if not known.sizes_of(each) or is_rounding(each)}
 
 
 class StoreLeftoversPass(_StoreResults):

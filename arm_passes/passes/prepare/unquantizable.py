@@ -1,4 +1,5 @@
-"""Before quantization: an operator on float64, complex or infinite values, or on integers mixed with floats
+"""Before quantization: an operator on float64, complex or infinite values, on integers mixed with floats,
+or on positions that no table holds
 -> the same operator, kept out of quantization
 
 Arm's annotators look at the operator alone. A dequantized tensor is float32, and holds no infinity.
@@ -19,6 +20,7 @@ from arm_passes.passes.base.nodes import (
     writes_several_places,
 )
 from arm_passes.passes.base.rewrite import GraphPass
+from arm_passes.passes.constants.counted import STAYS_IN_FLOAT
 from arm_passes.passes.masks.infinities import carriers_of_infinity
 from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.raw import all_nodes
@@ -63,6 +65,7 @@ def unquantizable(graph_module: GraphModule) -> set[Node]:
         node for node in nodes if any(map(exceeds_float32, (node, *node.all_input_nodes))) or _is_mixed(node)
     }
     found |= carriers_of_infinity(graph_module) | set(filter(_is_misdecomposed, nodes))
+    found |= {node for node in nodes if STAYS_IN_FLOAT in node.meta}
     # A size that only these read would be rounded for nothing.
     found |= {node for node in nodes if _holds_a_size(node) and found.issuperset(node.users)}
     return {node for node in found if node.op == "call_function"}
