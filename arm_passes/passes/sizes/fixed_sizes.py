@@ -4,11 +4,13 @@
 
 from typing import Any
 
+import torch
 from torch.fx import GraphModule
 
 from arm_passes.passes.base.nodes import is_tensor
 from arm_passes.passes.base.rewrite import GraphPass
-from arm_passes.symbolic.canonical import settle_fixed_sizes
+from arm_passes.symbolic.canonical import is_dynamic, replace_input, settle_fixed_sizes
+from arm_passes.symbolic.ranges import bounds
 from arm_passes.upstream.torch_private import is_symbolic
 
 
@@ -22,4 +24,13 @@ class SettleFixedSizesPass(GraphPass):
         )
 
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
-        return settle_fixed_sizes(module.graph)
+        changed = settle_fixed_sizes(module.graph)
+        # torch may trace a fixed result from a size that only the ranges fix, as n // 10 for n up to 9.
+        for node in module.graph.nodes:
+            if is_tensor(node) and not is_dynamic(node.meta["val"]):
+                for size in node.all_input_nodes:
+                    value = size.meta.get("val")
+                    if isinstance(value, torch.SymInt) and (ends := bounds(value))[0] == ends[1]:
+                        replace_input(node, size, ends[0])
+                        changed = True
+        return changed

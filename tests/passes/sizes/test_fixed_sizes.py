@@ -7,7 +7,8 @@ from torch.export import Dim
 from arm_passes.passes.sizes.fixed_sizes import SettleFixedSizesPass
 from tests import harness
 from tests.corpus import One
-from tests.passes.checks import changing
+from tests.passes.checks import changing, check_whole
+from tests.passes.matrix import case
 
 
 def test_a_fixed_size_is_delegated_without_the_shape_extension(executor):
@@ -18,3 +19,13 @@ def test_a_fixed_size_is_delegated_without_the_shape_extension(executor):
         lowering = harness.lower(program, "TOSA-1.0+FP")
     assert lowering.cpu_targets == [] and lowering.manager.to_executorch().buffer
     harness.assert_matches(executor, lowering, program, module, inputs)
+
+
+def test_a_view_whose_size_only_the_range_fixes(executor):
+    def second_half(x, conv):
+        return conv(x).chunk(2, 2)[1].flatten(1)
+
+    halves = case(
+        "halves", second_half, (2, 2, "t"), ranges={"t": (5, 9)}, layers=lambda: [nn.Conv1d(2, 2, 2, 5, 1)]
+    )
+    check_whole(executor, halves)
