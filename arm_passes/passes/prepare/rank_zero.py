@@ -1,39 +1,46 @@
-"""Before quantization: ``x + 1.0``, with ``x`` a tensor of rank 0
--> ``x + full([], 1.0)``
+"""Before quantization: ``x + 1.0`` or ``x > 1.0``, with ``x`` a tensor of rank 0
+-> the same with ``full([], 1.0)``
 
 Stock turns the number into a tensor of rank 1, which gives the result an axis that the float model's lacks.
 """
 
+from typing import Any
+
+import torch
 from torch.fx import Node
 
+from arm_passes.passes.base.kinds import ARITHMETIC, COMPARISONS
 from arm_passes.passes.base.nodes import aten, dtype_of, is_float, shape_of
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
 
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "__lshift__", "__rshift__")
+# Stock replaces the number in these whatever the dtype, and in the other targets only for floats.
+_WITH_TENSOR = {
+    getattr(aten, name).Scalar: getattr(aten, name).Tensor for name in (*ARITHMETIC, *COMPARISONS, *_BITWISE)
+}
+
 
 class KeepRankZeroPass(Rewrite):
-    """Gives the number in arithmetic on a single value a tensor without axes."""
+    """Gives the number in an operator on a single value a tensor without axes."""
 
     targets = (
-        aten.add.Tensor,
-        aten.sub.Tensor,
+        *_WITH_TENSOR,
+        *(getattr(aten, name).Tensor for name in ARITHMETIC),
         aten.rsub.Scalar,
-        aten.mul.Tensor,
-        aten.div.Tensor,
         aten.div.Tensor_mode,
     )
 
     def decide(self, node: Node) -> Answer:
-        return (
-            LEAVE
-            if not is_float(node) or shape_of(node) or all(isinstance(each, Node) for each in node.args[:2])
-            else REWRITE
-        )
+        has_number = not all(isinstance(each, Node) for each in node.args[:2])
+        is_replaced = is_float(node) or node.target in _WITH_TENSOR
+        return REWRITE if has_number and is_replaced and not shape_of(node) else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
+        values: list[Any] = [each.meta["val"] if isinstance(each, Node) else each for each in node.args[:2]]
+        dtype = dtype_of(node) if is_float(node) else torch.result_type(*values)
         left, right = (
-            each if isinstance(each, Node) else build.constant(each, dtype_of(node), 0)
-            for each in node.args[:2]
+            each if isinstance(each, Node) else build.constant(each, dtype, 0) for each in node.args[:2]
         )
         if node.target is aten.rsub.Scalar:
             return build(aten.sub.Tensor, right, left)
-        return build(node.target, left, right, **node.kwargs)
+        return build(_WITH_TENSOR.get(node.target, node.target), left, right, **node.kwargs)
