@@ -90,6 +90,7 @@ from arm_passes.passes.pools import avg_pool, ceil_pool, max_pool, single_window
 from arm_passes.passes.prepare import (
     aliases,
     arguments,
+    branch_constants,
     composites,
     constant_folding,
     fold_into_layers,
@@ -216,6 +217,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(residuals.ScaleResidualChannelsPass, when=When.SIXTEEN_BITS),
         Row(norms.DivideNormsByPeakPass, when=When.SIXTEEN_BITS),
         Row(addmm.SplitAddmmPass),  # Those that have not become linears.
+        Row(branch_constants.LiftBranchConstantsPass),  # After each pass of ours that stores a tensor.
         # It adds no operator, and must come after each pass that computes something from a parameter.
         Row(computed.HideComputedParametersPass, when=When.TRAINING),
     ],
@@ -234,7 +236,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(attention.DecomposeMaskedAttentionPass, "DecomposeScaledDotProductAttentionPass"),
         Row(variance.DecomposeDynamicVariancePass, "DecomposeVarPass", DYNAMIC),
         Row(keep_for_quantization.KeepSizeDependentOpsPass, "DecomposeMeanDimPass", DYNAMIC),
-        Row(rank_zero.KeepRankZeroPass, "ScalarsToAttributePass"),
+        Row(rank_zero.KeepRankZeroPass, "ReplaceScalarWithTensorByProfilePass"),
         # That stock pass crashes on a size in a Tensor overload.
         Row(keep_for_quantization.UseScalarOverloadsPass, "ScalarsToAttributePass", DYNAMIC),
         # It leaves an edge operator, which cannot be quantized. The backend runs it again.

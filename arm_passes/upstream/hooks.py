@@ -87,7 +87,13 @@ class HookedQuantizer(_Quantizer):
     def _quantize_with_submodules(self, *args: Any, **kwargs: Any) -> Any:
         worker = copy.copy(self)
         worker.stock_prepares_branches = True
-        return super(HookedQuantizer, worker)._quantize_with_submodules(*args, **kwargs)
+        return self.with_branches_converted(
+            super(HookedQuantizer, worker)._quantize_with_submodules(*args, **kwargs)
+        )
+
+    def with_branches_converted(self, model: Any) -> Any:
+        """What Arm's own entry point returns, given the model as it has converted it."""
+        return model
 
 
 # Some of Arm's setters return an inner quantizer, which lacks our corrections. Ours return ``self``.

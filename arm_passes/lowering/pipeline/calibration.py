@@ -21,7 +21,7 @@ class _AtConvert(PlaceholderObserver):
 
     _is_impure = True
 
-    def __init__(self, action: Callable[[GraphModule], None]) -> None:
+    def __init__(self, action: Callable[[GraphModule], object]) -> None:
         super().__init__()
         self.action = action
 
@@ -31,7 +31,7 @@ class _AtConvert(PlaceholderObserver):
 
 
 def at_convert(
-    model: GraphModule, name: str, action: Callable[[GraphModule], None], first: bool = False
+    model: GraphModule, name: str, action: Callable[[GraphModule], object], first: bool = False
 ) -> str:
     """Has ``convert_pt2e`` call ``action``, and returns the name of the submodule that sees to it.
 

@@ -10,7 +10,12 @@ from torchao.quantization.pt2e.quantizer import QuantizationAnnotation
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from arm_passes.lowering.pipeline import driver
-from arm_passes.lowering.pipeline.calibration import keep_initial_state, prepare_branches, rejoin_state
+from arm_passes.lowering.pipeline.calibration import (
+    at_convert,
+    keep_initial_state,
+    prepare_branches,
+    rejoin_state,
+)
 from arm_passes.lowering.pipeline.large_biases import keep_biases_whole
 from arm_passes.lowering.pipeline.output_joins import separate_output_joins
 from arm_passes.lowering.pipeline.small_factors import refine_small_factors
@@ -20,6 +25,7 @@ from arm_passes.passes.base.nodes import aten, result_of
 from arm_passes.passes.base.reductions import scales_by_size
 from arm_passes.passes.masks.infinities import holders_of_infinity
 from arm_passes.passes.pipeline import Stage, When
+from arm_passes.passes.prepare.branch_constants import lift_branch_constants
 from arm_passes.passes.prepare.unquantizable import exceeds_float32, unquantizable
 from arm_passes.symbolic.canonical import is_size_node, reroot_sizes
 from arm_passes.symbolic.declared import declare_ranges, shape_env_of
@@ -44,6 +50,12 @@ def _adaptive_maximum_of(node: Node) -> Node | None:
     return pool if pool.target is aten.adaptive_max_pool2d.default and result_of(pool) is node else None
 
 
+def _with_example_sizes(node: Node) -> Any:
+    return map_arg(
+        (node.args, node.kwargs), lambda each: example_value(each.meta["val"]) if is_size_node(each) else each
+    )
+
+
 @contextmanager
 def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
     """Hides from Arm's annotators what must stay float, and size nodes, which they would take for tensors."""
@@ -56,6 +68,7 @@ def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
             node.args = ()
         elif node in in_float:
             node.target = _unknown
+            node.args, node.kwargs = _with_example_sizes(node)
             node.meta["custom"] = {
                 k: v for k, v in node.meta.get("custom", {}).items() if k != ANNOTATION_INFO
             }
@@ -65,9 +78,7 @@ def _as_arm_may_see_it(model: GraphModule) -> Iterator[None]:
             # Any operator whose input and output are observed separately would do.
             node.target, node.args, node.kwargs = aten.log.default, node.args[:1], {}
         elif any(map(is_size_node, node.all_input_nodes)):
-            node.args, node.kwargs = map_arg(
-                before[1:], lambda each: example_value(each.meta["val"]) if is_size_node(each) else each
-            )
+            node.args, node.kwargs = _with_example_sizes(node)
         else:
             continue
         saved.append((node, before))
@@ -140,10 +151,16 @@ class _Corrected(HookedQuantizer):
         keep_sizes_tied(model)
         if is_preparing_to_train():
             prepare_training(model)  # Branches stay in float: autograd cannot pass their observers.
-            return
-        keep_biases_whole(model)
-        if not self.stock_prepares_branches:
-            prepare_branches(model, self)
+        else:
+            keep_biases_whole(model)
+            if not self.stock_prepares_branches:
+                prepare_branches(model, self)
+        if len(graph_modules(model)) > 1 and not self.stock_prepares_branches:
+            at_convert(model, "constants", lift_branch_constants)  # Last, once the branches are converted.
+
+    def with_branches_converted(self, model: GraphModule) -> GraphModule:
+        lift_branch_constants(model)
+        return model
 
 
 class TOSAQuantizer(_Corrected):

@@ -62,9 +62,13 @@ def test_a_size_that_the_partitions_inputs_do_not_determine(executor):
         assert len(lowering.delegates) == 2
 
 
+def _normed_if_positive(x):
+    return torch.cond(x.sum() > 0, lambda x: nn.functional.layer_norm(x, x.shape[-1:]), torch.tanh, (x,))
+
+
 @pytest.mark.slow
-def test_quantized_branches(executor):
-    case = corpus.NAMED["cond"]
+@pytest.mark.parametrize("case", [corpus.NAMED["cond"], _one("norm", _normed_if_positive, SEQ, T)])
+def test_quantized_branches(executor, case):
     quantizer = arm_passes.TOSAQuantizer(TosaCompileSpec(harness.INT8))
     quantizer.set_global(get_symmetric_quantization_config())
     samples = [(sign * case.inputs(sizes)[0].abs(),) for sizes in case.trial_sizes() for sign in (1, -1)]
