@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -30,11 +31,12 @@ def why_too_long(nodes: Iterable[Node]) -> str | None:
     """Why no file can hold the tensors of ``nodes``, if so. exir would fail without naming the cause."""
     for node in nodes:
         for size in getattr(node.meta.get("val"), "shape", ()):
-            if not free_unbacked_symbols(size) and _planned_size(size) > LARGEST_SIZE:
-                return (
-                    f"Over the declared ranges, an axis of one tensor can reach {_planned_size(size):,} "
-                    f"elements. A .pte holds at most {LARGEST_SIZE:,}, so declare smaller maxima."
-                )
+            with suppress(RuntimeError):  # exir finds no bound, for want of a declared maximum.
+                if not free_unbacked_symbols(size) and _planned_size(size) > LARGEST_SIZE:
+                    return (
+                        f"Over the declared ranges, an axis of one tensor can reach {_planned_size(size):,} "
+                        f"elements. A .pte holds at most {LARGEST_SIZE:,}, so declare smaller maxima."
+                    )
     return None
 
 
