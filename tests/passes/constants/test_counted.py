@@ -20,7 +20,16 @@ def distances(positions):
     return (positions[:, None] - positions).abs()
 
 
+def interleaved(x):
+    angles, table = places(x)[:, None] * _SHARES[:2], torch.zeros(x.shape[2], 4)
+    table[:, 0::2], table[:, 1::2] = angles.sin(), angles.cos()
+    return x + table.T
+
+
 _PROGRAMS = {
+    "interleaved": interleaved,
+    "two_waves": lambda x: x[0, 0, :, None] + (places(x).sin()[:, None] + places(x).cos()),
+    "float_distances": lambda x: x[0, 0, :, None] + distances(places(x)) * -0.01,
     "index": lambda x: x[:, :, (places(x) * 0.37).long()],
     "shares_of_a_size": lambda x: x[:, :, (_SHARES * x.shape[2]).long()],
     "mask": lambda x: torch.where(places(x)[:, None] >= places(x), x[0, 0, :, None], 0.0),
@@ -57,7 +66,7 @@ def slow(*values):
     [
         ("shares_of_a_size", 700),
         *(slow(name, 700) for name in ("stored_positions", "angle_of_a_size", "returned_ramp")),
-        slow("integer_distances", 2000),
+        *(slow(name, 2000) for name in ("integer_distances", "interleaved", "two_waves")),
     ],
 )
 def test_delegated_whole(executor, name, maximum):
@@ -68,7 +77,7 @@ def test_delegated_whole(executor, name, maximum):
     ("name", "maximum"),
     [
         ("mask", 2000),
-        slow("ramp", 2000),
+        *(slow(name, 2000) for name in ("ramp", "float_distances")),
         *(slow(name, None) for name in ("index", "angles", "nearest", "bicubic")),
     ],
 )
