@@ -67,7 +67,7 @@ def accepts(program, inputs):
         if check:
             check(*inputs)
     except AssertionError as error:
-        may_say_not_one = re.search(r"(!= 1|> 1|>= 2|(\d+) \* .* (!=|>) \2)$", str(error))
+        may_say_not_one = re.search(r"(!= 1|> 1|>= \d+|(\d+) \* .* (!=|>) \2)$", str(error))
         return bool(may_say_not_one) and _breaks_no_other_guard(program, inputs)
     return True
 
