@@ -1,7 +1,7 @@
 """Which tensors may hold an infinity or a type's limit. Whatever gives or reads one stays in float."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -23,9 +23,10 @@ _HALF_LIMIT = torch.finfo(torch.float16).max
 _FILLS = ("fill_value", "s", "value", "self", "other")
 # Each gives a small result, or NaN, for an infinity of either sign.
 _BOUNDED = {"_safe_softmax", "scaled_dot_product_attention", "sigmoid", "softmax", "tanh"}
-# Each of these removes a masking infinity (as amax removes -inf), unless a whole row is masked.
-_REDUCING = {"amax", "amin", "clamp", "exp", "hardtanh", "logsumexp", "max", "maximum", "min", "minimum"}
-_REDUCING |= {"relu", *(f"{kind}max_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3))}
+# Each of these removes a low mask value (as amax removes -inf), unless a whole row is masked.
+_RAISING = {"amax", "exp", "logsumexp", "max", "maximum", "relu"}
+_RAISING |= {f"{kind}max_pool{rank}d" for kind in ("", "adaptive_") for rank in (1, 2, 3)}
+_LOWERING = {"amin", "min", "minimum"}
 
 
 def is_mask_value(value: Any) -> bool:
@@ -37,6 +38,16 @@ def mask_values(data: torch.Tensor) -> list[float]:
     """The mask values in a constant; none if there are so many that they are its ordinary data."""
     values = data[(data.abs() >= _HUGE) | (data.abs() == _HALF_LIMIT)].unique().tolist()
     return values if len(values) <= 2 else []
+
+
+def _signs(node: Node) -> set[int]:
+    """The signs of the mask values that ``node`` brings in."""
+    if node.op == "get_attr":
+        with real_tensors():
+            values = mask_values(operator.attrgetter(str(node.target))(node.graph.owning_module).detach())
+    else:
+        values = [value for key, value in operands(node).items() if key in _FILLS and is_mask_value(value)]
+    return {1 if each > 0 else -1 for each in values}
 
 
 def _is_source(node: Node) -> bool:
@@ -68,14 +79,31 @@ def _passes_on(node: Node, is_reduced: bool) -> bool:
     return is_float(node) or isinstance(node.meta.get("val"), list | tuple)
 
 
+def _removed_signs(node: Node) -> set[int]:
+    if (name := operator_of(node)) in ("clamp", "hardtanh"):
+        limits = zip((-1, 1), list(operands(node).values())[1:], strict=True)
+        return {sign for sign, limit in limits if limit is not None}
+    return {-1} if name in _RAISING else {1} if name in _LOWERING else set()
+
+
+def _may_change_sign(node: Node, holders: Container[Node]) -> bool:
+    if (name := operator_of(node)) in ("div", "mul"):
+        return not (isinstance(factor := node.args[1], int | float) and factor > 0)
+    return name in ("abs", "neg", "pow", "rsub") or (name == "sub" and node.args[1] in holders)
+
+
 def _reached(graph_module: GraphModule, is_source: Callable[[Node], bool]) -> set[Node]:
-    is_reduced: dict[Node, bool] = {}
+    is_reduced, signs = dict[Node, bool](), dict[Node, set[int]]()
     for node in all_nodes(graph_module):
         inputs = [is_reduced[each] for each in node.all_input_nodes if each in is_reduced]
+        signs[node] = set().union(*(signs[each] for each in node.all_input_nodes if each in is_reduced))
         if is_source(node) and _passes_on(node, False):
-            is_reduced[node] = False
+            is_reduced[node], signs[node] = False, signs[node] | _signs(node)
         elif inputs and _passes_on(node, all(inputs)):
-            is_reduced[node] = all(inputs) or operator_of(node) in _REDUCING
+            removed = _removed_signs(node)
+            is_reduced[node] = all(inputs) or bool(removed and signs[node] <= removed)
+            if _may_change_sign(node, is_reduced):
+                signs[node] = {-1, 1}
     return set(is_reduced)
 
 

@@ -8,7 +8,7 @@ from torch import nn
 from arm_passes.passes.masks.mask_fills import SeparateMaskFillsPass
 from tests import harness
 from tests.assumptions.probe import Probe
-from tests.corpus import SEQ, T, _one
+from tests.corpus import SEQ, One, T, _one
 from tests.passes.checks import check_prepared
 
 INF, LEAST = torch.inf, torch.finfo(torch.float32).min
@@ -184,6 +184,21 @@ def test_in_float(executor, case):
 def test_a_layer_reads_a_row_that_is_masked_whole(executor, quick_observers, case, static):
     """Preparing the case asserts that the prepared model computes what the float one does."""
     harness.check(executor, case, harness.INT8, static=static, delegated=None, least_sqnr=None)
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [lambda x: x.amax(1).amin(1), lambda x: x.neg().amax((1, 2)), lambda x: x.clamp(max=1)[:, 0, 0]],
+    ids=["minimum_of_a_low_fill", "maximum_of_a_negated_fill", "upper_limit_of_a_low_fill"],
+)
+def test_a_fill_outlasts_a_reduction_that_removes_the_other_sign(quick_observers, reduce):
+    def function(x, layer):
+        return F.relu6(layer(reduce(x.masked_fill(torch.arange(8) < 3, torch.finfo(x.dtype).min))))
+
+    torch.manual_seed(0)
+    module, inputs = One(function, nn.Conv1d(4, 4, 1, groups=4)), (torch.randn(1, 2, 3, 4, 8),)
+    converted = harness.quantize(torch.export.export(module, inputs), harness.INT8, [inputs], original=module)
+    torch.testing.assert_close(converted(*inputs), module(*inputs), atol=3 * 6 / 255, rtol=0)
 
 
 def test_a_fill_that_an_earlier_call_left_in_a_buffer(quick_observers):
