@@ -67,21 +67,31 @@ def accepts(program, inputs):
         if check:
             check(*inputs)
     except AssertionError as error:
-        may_say_not_one = re.search(r"(!= 1|> 1|>= \d+|(\d+) \* .* (!=|>) \2)$", str(error))
+        may_say_not_one = re.search(r"(!= 1|> 1|>= 2|(\d+) \* .* (!=|>) \2)$", str(error))
         return bool(may_say_not_one) and _breaks_no_other_guard(program, inputs)
     return True
 
 
-def _breaks_no_other_guard(program, inputs):
-    """torch's check stops at the first guard that fails."""
+def _broken_guards(program, inputs, least=1):
+    """All that fail, and the sizes, each raised to ``least``. torch's check stops at the first."""
     env, pairs = shape_env_of(program.graph_module), zip(user_placeholders(program), inputs, strict=True)
     sizes = bind(
         [(expression(a), b) for n, x in pairs for a, b in zip(n.meta["val"].shape, x.shape, strict=True)]
     )
-    values = {symbol: sympy.Integer(size) for symbol, size in sizes.items()}
+    values = {symbol: sympy.Integer(max(size, least)) for symbol, size in sizes.items()}
     # To order a tensor's axes, torch compares their strides, which tie where an axis is 1.
     guards = [env.replace(each.expr) for each in env.guards if not str(each.sloc).endswith(_ORDERS_AXES)]
-    return all(_says_not_one(each, values) for each in guards if each.xreplace(values) == sympy.false)
+    return [each for each in guards if each.xreplace(values) == sympy.false], values
+
+
+def _breaks_no_other_guard(program, inputs):
+    guards, values = _broken_guards(program, inputs)
+    return all(_says_not_one(each, values) for each in guards)
+
+
+def has_inner_size_one(program, inputs):
+    """Whether export assumed that a size such as ``(n + 1) // 2`` is not 1, and ``inputs`` make it so."""
+    return bool(_broken_guards(program, inputs, least=2)[0])
 
 
 def _says_not_one(guard, values):

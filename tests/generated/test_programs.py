@@ -31,10 +31,12 @@ def check(executor, exported, module, samples, target, export, tally=lambda *_: 
         if sqnr < harness.LEAST_SQNR:
             tally("the quantized model is less than 15 dB from the float one", f"{sqnr:.0f} dB")
         # A gap that the float export has left in a range can reach down to size 1 the second time.
-        had_gaps, exported = sizes_left_out(shape_env_of(exported.graph_module)), export(module)
-        accepted = [each for each in samples if harness.accepts(exported, each)]
-        assert had_gaps or len(accepted) == len(samples), "quantizing narrowed the range"
-        samples = accepted
+        had_gaps = sizes_left_out(shape_env_of(exported.graph_module))
+        before, exported = exported, export(module)
+        lost = [each for each in samples if not harness.accepts(exported, each)]
+        is_as_before = had_gaps or all(harness.has_inner_size_one(before, each) for each in lost)
+        assert is_as_before, "quantizing narrowed the range"
+        samples = [each for each in samples if harness.accepts(exported, each)]
     lowering = check_lowering(executor, exported, module, samples, target, tally)
     assert [each for each in lowering.partitioner.cpu_operators if each.failed_pass] == []
     if any("A .pte holds at most" in each for each in lowering.warnings):
