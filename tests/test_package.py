@@ -43,6 +43,13 @@ recipe = ExportRecipe.get_recipe(ArmRecipeType.TOSA_FP)
 export(ModelUnderTest, [ModelInputs], recipe).save_to_pte(sys.argv[1])
 """
 
+IMPORTS = """\
+import importlib, pkgutil, arm_passes
+
+for module in pkgutil.walk_packages(arm_passes.__path__, "arm_passes."):
+    print(importlib.import_module(module.name).__name__)
+"""
+
 STOCK_TOOLS = {
     "aot_arm_compiler": "-m executorch.backends.arm.scripts.aot_arm_compiler "
     "-m model.py -d -t TOSA-1.0+FP -o out.pte",
@@ -61,7 +68,7 @@ def run(*command, cwd, code=0):
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """A folder with a git repository of the package, and an environment that has its wheel."""
+    """A folder with a git repository of the package, and an environment that has its wheel and no extra."""
     home = tmp_path_factory.mktemp("installed")
     source, python = home / "source", home / "env/bin/python"
     shutil.copytree(ROOT / "arm_passes", source / "arm_passes", ignore=shutil.ignore_patterns("__pycache__"))
@@ -74,10 +81,7 @@ def home(tmp_path_factory):
 
     # Without ExecuTorch's extras the newest tosa-tools is allowed, and `make test` covers the other.
     run(UV, "venv", "--python", sys.executable, home / "env", cwd=home)
-    tools = [
-        "tosa-tools==2026.11.0",
-        *(f"{name}=={metadata.version(name)}" for name in ("pytest", "ethos-u-vela")),
-    ]
+    tools = ["tosa-tools==2026.11.0", f"pytest=={metadata.version('pytest')}"]
     run(UV, "pip", "install", "--python", python, *PINS, *tools, cwd=home)
     run(UV, "pip", "install", "--python", python, *home.glob("*.whl"), cwd=home)
     return home
@@ -86,6 +90,21 @@ def home(tmp_path_factory):
 @pytest.fixture
 def python(home):
     return home / "env/bin/python"
+
+
+@pytest.fixture
+def vela(home, python):
+    run(
+        UV,
+        "pip",
+        "install",
+        "--python",
+        python,
+        f"ethos-u-vela=={metadata.version('ethos-u-vela')}",
+        cwd=home,
+    )
+    yield
+    run(UV, "pip", "uninstall", "--python", python, "ethos-u-vela", cwd=home)
 
 
 def test_wheel_and_git_url_install_beside_executorch_and_verify(home, python, tmp_path):
@@ -102,6 +121,11 @@ def test_wheel_and_git_url_install_beside_executorch_and_verify(home, python, tm
         assert "Verified" in report
 
 
+def test_each_module_imports_without_the_extras(python, tmp_path):
+    (tmp_path / "each.py").write_text(IMPORTS)
+    assert "arm_passes.running.ethos_u.vela" in run(python, "each.py", cwd=tmp_path).split()
+
+
 def test_the_passes_the_hard_error_and_the_repair_of_the_manual(python, tmp_path):
     code = "\n".join(python_blocks(ROOT / "docs/symints.md"))
     (tmp_path / "mine.py").write_text(code)
@@ -111,7 +135,7 @@ def test_the_passes_the_hard_error_and_the_repair_of_the_manual(python, tmp_path
     assert re.search("The pass spell_out_views left a raw SymInt .* in node 'aten_view_copy_default'", output)
 
 
-def test_the_training_of_the_manual(python, tmp_path):
+def test_the_training_of_the_manual(python, vela, tmp_path):
     check = "assert not torch.equal(prepared.gain, torch.ones(4))"
     (tmp_path / "train.py").write_text("\n".join([*python_blocks(ROOT / "docs/training.md"), check]))
     run(python, "train.py", cwd=tmp_path)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ethosu.vela import vela
 
 from arm_passes.running.ethos_u.stream import Port, Stream
 
@@ -24,6 +23,8 @@ def _ports(raw: Any, side: str) -> list[Port]:
 
 def compile_tosa(tosa: bytes, flags: Sequence[str]) -> Stream:
     """``flags`` are the ``compiler_flags`` of an ``EthosUCompileSpec``."""
+    from ethosu.vela import vela
+
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()) as printed:
         source, result = Path(folder, "graph.tosa"), Path(folder, "graph_vela.npz")
         source.write_bytes(tosa)

@@ -7,7 +7,6 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from ethosu import mlw_codec
 
 from arm_passes.upstream.formats.ethos_u_commands import Hardware, Registers, bits, signed
 from arm_passes.upstream.formats.ethos_u_errors import FaultyStreamError
@@ -110,6 +109,8 @@ def _placed(shape: tuple[int, int, int], order: np.ndarray, stream: np.ndarray) 
 
 def _decode_standard(data: bytes) -> np.ndarray:
     """Golomb-Rice codes with palettes and runs of zeros."""
+    from ethosu import mlw_codec
+
     return np.array(array.array("h", mlw_codec.decode(bytearray(data)) if data else []), np.int16)
 
 
