@@ -66,11 +66,15 @@ def run(*command, cwd, code=0):
     return done.stdout
 
 
+def pip(home, command, *arguments):
+    return run(UV, "pip", command, "--python", home / "env/bin/python", *arguments, cwd=home)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """A folder with a git repository of the package, and an environment that has its wheel and no extra."""
     home = tmp_path_factory.mktemp("installed")
-    source, python = home / "source", home / "env/bin/python"
+    source = home / "source"
     shutil.copytree(ROOT / "arm_passes", source / "arm_passes", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
@@ -82,8 +86,8 @@ def home(tmp_path_factory):
     # Without ExecuTorch's extras the newest tosa-tools is allowed, and `make test` covers the other.
     run(UV, "venv", "--python", sys.executable, home / "env", cwd=home)
     tools = ["tosa-tools==2026.11.0", f"pytest=={metadata.version('pytest')}"]
-    run(UV, "pip", "install", "--python", python, *PINS, *tools, cwd=home)
-    run(UV, "pip", "install", "--python", python, *home.glob("*.whl"), cwd=home)
+    pip(home, "install", *PINS, *tools)
+    pip(home, "install", *home.glob("*.whl"))
     return home
 
 
@@ -93,25 +97,17 @@ def python(home):
 
 
 @pytest.fixture
-def vela(home, python):
-    run(
-        UV,
-        "pip",
-        "install",
-        "--python",
-        python,
-        f"ethos-u-vela=={metadata.version('ethos-u-vela')}",
-        cwd=home,
-    )
+def vela(home):
+    pip(home, "install", f"ethos-u-vela=={metadata.version('ethos-u-vela')}")
     yield
-    run(UV, "pip", "uninstall", "--python", python, "ethos-u-vela", cwd=home)
+    pip(home, "uninstall", "ethos-u-vela")
 
 
 def test_wheel_and_git_url_install_beside_executorch_and_verify(home, python, tmp_path):
     shutil.copy(ROOT / "examples/strided_conv.py", tmp_path)
     for requirement in (f"git+{(home / 'source').as_uri()}", *home.glob("*.whl")):
-        run(UV, "pip", "install", "--python", python, "--reinstall-package=arm-passes", requirement, cwd=home)
-        assert set(PINS) <= set(run(UV, "pip", "freeze", "--python", python, cwd=home).split())
+        pip(home, "install", "--reinstall-package=arm-passes", requirement)
+        assert set(PINS) <= set(pip(home, "freeze").split())
         assert list(home.glob("env/lib/*/site-packages/arm_passes/py.typed"))
         command = python.with_name("verify-arm")
         assert "2026.11" in run(command, "--version", cwd=tmp_path)
