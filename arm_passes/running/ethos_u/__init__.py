@@ -1,4 +1,4 @@
-"""Runs an Ethos-U command stream in numpy. Imports no torch, and vela, which is optional, only when used.
+"""Runs an Ethos-U command stream in numpy. Imports no torch. Vela is optional, so it is imported on use.
 
 Register fields and weight orders follow vela 5.2.0's source, and were never compared with a device.
 Arithmetic that vela selects but does not spell out is marked "Assumed", and docs/ethos-u.md lists it.
