@@ -14,8 +14,8 @@ from arm_passes.passes.corrected import (
     select,
     size_adjust,
 )
+from arm_passes.passes.cpu import integer_kernels, size_powers
 from arm_passes.passes.cpu import pad as cpu_pad
-from arm_passes.passes.cpu import size_powers
 from arm_passes.passes.ethos_u import (
     cached_biases,
     channel_groups,
@@ -50,7 +50,16 @@ from arm_passes.passes.ethos_u.long_axes import (
     long_tiles,
     wide_copies,
 )
-from arm_passes.passes.integers import arithmetic, in_float, int64, narrow_inputs, positions, promotion
+from arm_passes.passes.integers import (
+    arithmetic,
+    in_float,
+    int64,
+    match_ranks,
+    narrow_inputs,
+    positions,
+    promotion,
+    wrapped_numbers,
+)
 from arm_passes.passes.layout import channels_last, inferred_sizes, optimize, propagation
 from arm_passes.passes.masks import attention, mask_fills
 from arm_passes.passes.numerics import (
@@ -195,6 +204,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(transposed_conv.SplitTransposedConvPass),
         # After the respellings, which may mix dtypes. Comparisons come first, so that they stay in integers.
         Row(promotion.CompareIntegersPass),
+        Row(wrapped_numbers.WrapNumbersPass),
         Row(promotion.PromoteOperandsPass),
         Row(promotion.CastBeforeSumPass),
         Row(narrow_inputs.ConvertInputsFirstPass),  # Once each conversion is a cast of its own.
@@ -255,6 +265,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(resize_weights.ResizeAsProductsPass),
         Row(instance_norm.RespellInstanceNormPass),
         Row(transposed_conv.UndilateTransposedConvPass),
+        Row(wrapped_numbers.WrapNumbersPass),  # For the operators that stay on the CPU too.
     ],
     Stage.PRE_DECOMPOSITION: [],
     # These change what crosses a delegate's edge, so the program is tagged again after them.
@@ -278,6 +289,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(dynamic_padding.InsertDynamicPaddingPass, INSTEAD),
         Row(conv.RewriteConvPass, INSTEAD),
         Row(match_dtypes.MatchArgDtypePass, INSTEAD),
+        Row(match_ranks.MatchArgRanksPass, INSTEAD),
         Row(size_adjust.SizeAdjustInputPass, INSTEAD),
         Row(quantized_activation.FuseQuantizedActivationPass, INSTEAD),
         Row(duplicates.FuseDuplicateUsersPass, INSTEAD),
@@ -295,6 +307,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(promotion.CompareIntegersPass, _FIRST),
         # Before the rows for floats, and for int32 in the float profile.
         Row(arithmetic.DecomposeIntegerArithmeticPass, _FIRST),
+        Row(arithmetic.ShiftByDividingPass, _FIRST),
         Row(arithmetic.TruncateByTablePass, _FIRST),
         Row(positions.DecomposePositionsPass, _FIRST),
         # Elementwise functions: a table if quantized, and a formula in float.
@@ -409,7 +422,11 @@ TABLE: dict[Stage, list[Row]] = {
         Row(wide_copies.DeclineWideCopiesPass, when=When.ETHOS_U),  # Those copies count too.
     ],
     # The runtime has no kernels for these, and only now is it known which ones no delegate takes.
-    Stage.CPU: [Row(cpu_pad.DecomposeCpuPadPass), Row(size_powers.SizePowersAsTensorsPass)],
+    Stage.CPU: [
+        Row(cpu_pad.DecomposeCpuPadPass),
+        Row(size_powers.SizePowersAsTensorsPass),
+        Row(integer_kernels.RespellForIntegerKernelsPass),
+    ],
 }
 
 

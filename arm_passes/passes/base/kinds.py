@@ -20,6 +20,8 @@ PADS = {"constant_pad_nd", "pad"}
 PICKS = {"amax", "amin", "gather", "index", "index_select"}
 COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
 ARITHMETIC = {"add", "div", "mul", "sub"}
+BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor", "__lshift__", "__rshift__"}
+SUMS = {"add", "rsub", "sub"}
 DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 CONVOLUTIONS = {f"{kind}{rank}d" for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)}
 # Each operator that makes a tensor of one number, with the name of that argument.

@@ -66,6 +66,8 @@ def size_tensor(build: Builder, size: Any, dtype: torch.dtype, rank: int = 1) ->
     exact = not dtype.is_floating_point and not isinstance(size, torch.SymFloat)
     if exact and isinstance(size, int):
         return build.constant(size, dtype, rank)
+    if exact and dtype in (torch.int8, torch.int16) and not current_spec().support_integer():
+        raise Declined(f"the float profile cannot give a size as {dtype}; use int32")
     with build.source.graph.inserting_before(build.source):
         (node,) = materialize_symints(build.source.graph, [size])
     value = _evaluate(build, node, torch.int32 if exact else torch.float32)

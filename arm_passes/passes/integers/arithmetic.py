@@ -1,4 +1,4 @@
-"""An int32 division, remainder, ``abs``, ``sign`` or ``clamp``; a quantized tensor that is cast to int32
+"""An int32 division, remainder, shift, ``abs``, ``sign`` or ``clamp``; a quantized tensor cast to int32
 -> ``INTDIV``, ``maximum`` and ``minimum``; a look-up among the 256 results
 
 Stock divides integers in float, which is not exact and which the integer profile lacks.
@@ -13,7 +13,7 @@ from arm_passes.passes.base.constants import add_constant
 from arm_passes.passes.base.formula import Term, where
 from arm_passes.passes.base.kinds import DIVISIONS
 from arm_passes.passes.base.nodes import dtype_of, first_input, is_tensor, operands, operator_of, shape_of
-from arm_passes.passes.base.rewrite import LEAVE, TAKE, Answer, Builder, Rewrite
+from arm_passes.passes.base.rewrite import LEAVE, REWRITE, TAKE, Answer, Builder, Declined, Rewrite
 from arm_passes.passes.base.size_tensors import size_tensor
 from arm_passes.passes.base.slices import gathered
 from arm_passes.upstream.arm import CAST, DEQUANTIZE, current_spec, edge, tosa
@@ -41,7 +41,8 @@ def _divided(name: str, x: Term, y: Term, rounding: str | None) -> Term:
     if name == "fmod":
         return left
     is_past = left * _clamped(y, -1, 1) < 0  # Then rounding toward zero has rounded up.
-    return where(is_past, left + y, left) if name == "remainder" else where(is_past, quotient - 1, quotient)
+    # Only the correction is chosen, since a sum that is not chosen could overflow.
+    return left + where(is_past, y, 0) if name == "remainder" else quotient - where(is_past, 1, 0, like=x)
 
 
 class DecomposeIntegerArithmeticPass(Rewrite):
@@ -64,6 +65,24 @@ class DecomposeIntegerArithmeticPass(Rewrite):
         if name == "abs":
             return _clamped(x, (x * -1).node, None).node
         return _clamped(x, named.get("min", -1), named.get("max", 1)).node
+
+
+class ShiftByDividingPass(Rewrite):
+    """Arm delegates a right shift in the float profile too, which has none."""
+
+    targets = ("__rshift__", "bitwise_right_shift")
+
+    def decide(self, node: Node) -> Answer:
+        if current_spec().support_integer():
+            return LEAVE
+        bits = operands(node)["other"]
+        if dtype_of(node) != torch.int32 or not isinstance(bits, int) or not 0 <= bits < 31:
+            raise Declined("the float profile shifts only int32 to the right, by a fixed 0 to 30 bits")
+        return REWRITE
+
+    def rewrite(self, node: Node, build: Builder) -> Node:
+        x, bits = operands(node).values()
+        return _divided("floor_divide", _term(build, x), _term(build, 2**bits), None).node
 
 
 class TruncateByTablePass(Rewrite):

@@ -90,6 +90,11 @@ class Int32Proofs:
         self._relied.update(each for each in values if not _fits(self._proved, each))
         return True
 
+    def is_fixed(self, node: Node) -> bool:
+        """Whether ``node`` holds one known number."""
+        low, high = self._proved.of(node)
+        return low == high
+
     def note_on(self, nodes: list[Node]) -> None:
         """Records the bound that was relied on, if any, where ``assumed_bounds`` finds it."""
         if not self._relied:

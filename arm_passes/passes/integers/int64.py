@@ -16,7 +16,17 @@ from torch.fx import GraphModule, Node, map_arg
 
 from arm_passes.passes.base.builder import dialect_of
 from arm_passes.passes.base.constants import Store
-from arm_passes.passes.base.kinds import CASTS, COMPARISONS, DIVISIONS, FILLS, JOINS, MOVES, PICKS, SPLITS
+from arm_passes.passes.base.kinds import (
+    CASTS,
+    COMPARISONS,
+    DIVISIONS,
+    FILLS,
+    JOINS,
+    MOVES,
+    PICKS,
+    SPLITS,
+    SUMS,
+)
 from arm_passes.passes.base.nodes import dtype_of, first_input, is_float, is_tensor, operands, operator_of
 from arm_passes.passes.base.rewrite import Builder, GraphPass
 from arm_passes.passes.integers.input_bounds import Int32Proofs
@@ -26,7 +36,7 @@ _INDICES = {"embedding": "indices", "index": "indices", "index_put": "indices"}
 _INDICES |= {"gather": "index", "index_copy": "index", "index_select": "index"}
 _TAKE_INT64_ONLY = {"gather", "index_copy"}  # On the CPU. Arm's backend looks through a cast from int32.
 # These give the same low 32 bits in int32 and int64, so only their result has to fit, not their operands.
-_MODULAR = MOVES | JOINS | {"add", "mul", "neg", "rsub", "sub", "bitwise_and", "bitwise_or", "bitwise_xor"}
+_MODULAR = MOVES | JOINS | SUMS | {"mul", "neg", "bitwise_and", "bitwise_or", "bitwise_xor"}
 _MODULAR |= {"constant_pad_nd", "copy", "embedding", "gather", "index", "index_put", "index_select"}
 _MODULAR |= {"masked_fill", "select_scatter", "slice_scatter", "where"}
 _ORDERED = PICKS | DIVISIONS | {"abs", "clamp", "clamp_max", "clamp_min", "maximum", "minimum", "sign"}
@@ -107,9 +117,10 @@ class _Narrowing:
         if name in ("sum", "cumsum") and not is_float(source := first_input(node)):
             terms = self.converted(source) if _is_int64(source) else build.cast(source, dtype)
             return build(node.target, terms, *node.args[1:], **{**node.kwargs, "dtype": dtype})
-        if name in _MODULAR | _ORDERED and self.proofs.fit(
-            _numbers(node) if name in _MODULAR else _wide_operands(node)
-        ):
+        must_fit = _numbers(node) if name in _MODULAR else _wide_operands(node)
+        if name in SUMS:  # exir has made its number a tensor. Cut to 32 bits, it would overflow the sum.
+            must_fit += filter(self.proofs.is_fixed, node.all_input_nodes)
+        if name in _MODULAR | _ORDERED and self.proofs.fit(must_fit):
             return build.cast(self._with_narrow_operands(node, build), dtype)
         return build.cast(node, dtype)
 

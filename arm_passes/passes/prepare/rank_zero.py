@@ -2,6 +2,7 @@
 -> the same with ``full([], 1.0)``
 
 Stock turns the number into a tensor of rank 1, which gives the result an axis that the float model's lacks.
+It also passes the number through a float, so an integer of more than 53 bits gets such a tensor at any rank.
 """
 
 from typing import Any
@@ -9,19 +10,18 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from arm_passes.passes.base.kinds import ARITHMETIC, COMPARISONS
+from arm_passes.passes.base.kinds import ARITHMETIC, BITWISE, COMPARISONS
 from arm_passes.passes.base.nodes import aten, dtype_of, is_float, shape_of
 from arm_passes.passes.base.rewrite import LEAVE, REWRITE, Answer, Builder, Rewrite
 
-_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "__lshift__", "__rshift__")
 # Stock replaces the number in these whatever the dtype, and in the other targets only for floats.
 _WITH_TENSOR = {
-    getattr(aten, name).Scalar: getattr(aten, name).Tensor for name in (*ARITHMETIC, *COMPARISONS, *_BITWISE)
+    getattr(aten, name).Scalar: getattr(aten, name).Tensor for name in (*ARITHMETIC, *COMPARISONS, *BITWISE)
 }
 
 
 class KeepRankZeroPass(Rewrite):
-    """Gives the number in an operator on a single value a tensor without axes."""
+    """Gives the number in an operator on a single value, or a long integer, a tensor without axes."""
 
     targets = (
         *_WITH_TENSOR,
@@ -33,7 +33,8 @@ class KeepRankZeroPass(Rewrite):
     def decide(self, node: Node) -> Answer:
         has_number = not all(isinstance(each, Node) for each in node.args[:2])
         is_replaced = is_float(node) or node.target in _WITH_TENSOR
-        return REWRITE if has_number and is_replaced and not shape_of(node) else LEAVE
+        is_long = node.target in _WITH_TENSOR and isinstance(n := node.args[1], int) and abs(n) > 2**53
+        return REWRITE if has_number and is_replaced and (is_long or not shape_of(node)) else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
         values: list[Any] = [each.meta["val"] if isinstance(each, Node) else each for each in node.args[:2]]

@@ -1,6 +1,7 @@
 import torch
 from torch import nn
 
+from tests.assumptions.probe import Probe, check, each_probe, integers
 from tests.corpus import Case, One
 from tests.passes.matrix import T, case, check_one_delegate, in_every_mode, positions
 
@@ -43,3 +44,17 @@ def table():
 )
 def test_one_delegate(executor, case, target, static):
     check_one_delegate(executor, case, target, static, least_sqnr=None if case.name == "levels" else 15)
+
+
+ENDS = integers(-(2**31), -7, 0, 1, 2**31 - 1)
+
+
+@each_probe(
+    {
+        "remainder": ("float int8", Probe(lambda i: i % (2**31 - 1), ENDS)),
+        "quotient": ("float int8", Probe(lambda i, j: i // j, ENDS, integers(1, 2, 3, -4, 5))),
+    },
+    slow=["float"],
+)
+def test_no_step_of_a_division_overflows(executor, probe, kind, on_cpu):
+    check(executor, probe, kind, on_cpu)

@@ -4,6 +4,7 @@ import torch
 
 from arm_passes.passes.prepare.rank_zero import KeepRankZeroPass
 from tests import harness
+from tests.assumptions.probe import Probe, check
 from tests.corpus import SEQ, T, _one
 from tests.harness import cases
 from tests.passes.checks import check_prepared, each_case
@@ -21,3 +22,8 @@ def test_before_quantization(quick_observers, case):
 @cases(slow=[SCALAR, COMPARED])
 def test_lowered(executor, quick_observers, case, target):
     harness.check_delegated(executor, case, target)
+
+
+def test_an_integer_that_no_float_holds(executor):
+    ids = torch.tensor([2**53, 2**53 + 1, 2**63 - 1])
+    check(executor, Probe(lambda i: (i == 2**53 + 1, i == 2**63 - 1), ids), "int8", "int64")
