@@ -74,7 +74,7 @@ def declare_ranges(shape_env: ShapeEnv, range_constraints: Mapping[Any, Any]) ->
 def declared_range(symbol: sympy.Symbol, shape_env: ShapeEnv) -> tuple[int, int | None]:
     """The least size, which is at least 1, and the greatest if there is one."""
     limits = _declared(shape_env).ranges.get(symbol, shape_env.var_to_range[symbol])
-    return max(1, int(limits.lower)), int(limits.upper) if limits.upper.is_Integer else None
+    return int(max(1, limits.lower)), int(limits.upper) if limits.upper.is_Integer else None
 
 
 def export_guards(shape_env: ShapeEnv, ignored: Sequence[str] = ()) -> list[sympy.Basic]:

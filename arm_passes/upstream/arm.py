@@ -62,6 +62,7 @@ current_spec = imported("backends.arm.tosa.specification", "get_context_spec")
 TAG = "delegation_tag"  # The key in ``node.meta`` by which exir knows a node's partition.
 TABLE_OPERATORS = tuple(imported("backends.arm._passes.insert_table_ops", "TableOps").included_ops())
 DISALLOW_TFA = imported("backends.arm.constants", "DISALLOW_TFA_META_KEY")
+MATCHED = imported("backends.cortex_m.quantizer.pattern_matcher", "PatternMatcher.Q_PATTERN_MATCHED_KEY")
 ANNOTATION_INFO = imported("backends.arm.common.annotation_meta", "ArmAnnotationInfo.CUSTOM_META_KEY")
 # The operators that Arm's quantizer annotates, or takes apart itself.
 QUANTIZABLE = {

@@ -32,7 +32,7 @@ from arm_passes.symbolic.declared import declare_ranges, shape_env_of
 from arm_passes.symbolic.guards import no_new_guards
 from arm_passes.symbolic.ranges import example_value
 from arm_passes.symbolic.raw import all_nodes, graph_modules
-from arm_passes.upstream.arm import ANNOTATION_INFO
+from arm_passes.upstream.arm import ANNOTATION_INFO, DISALLOW_TFA, MATCHED
 from arm_passes.upstream.hooks import HookedQuantizer
 from arm_passes.upstream.seams import is_preparing_to_train
 from arm_passes.upstream.shared_observers import root_groups_at_own_specs
@@ -104,6 +104,14 @@ def _remove_checks(model: GraphModule) -> None:
         module.recompile()
 
 
+def _pass_over_computed_fills(model: GraphModule) -> None:
+    """Before its passes, Arm annotates on trial, which fails on a fill whose value is a node."""
+    for node in model.graph.find_nodes(op="call_function", target=aten.full.default):
+        if is_size_node(node.args[1]):
+            node.meta[MATCHED] = True  # Arm removes both marks after its passes.
+            node.meta.setdefault(DISALLOW_TFA, False)
+
+
 class _Corrected(HookedQuantizer):
     """What the three quantizers add to their stock classes."""
 
@@ -125,6 +133,7 @@ class _Corrected(HookedQuantizer):
             for module in graph_modules(model):
                 if reroot_sizes(module.graph):
                     module.recompile()
+            _pass_over_computed_fills(model)
             return with_generated_code(rejoin_state(super().transform_for_annotation(model)))
 
     def annotate(self, model: GraphModule) -> Any:

@@ -29,3 +29,8 @@ def test_a_view_whose_size_only_the_range_fixes(executor):
         "halves", second_half, (2, 2, "t"), ranges={"t": (5, 9)}, layers=lambda: [nn.Conv1d(2, 2, 2, 5, 1)]
     )
     check_whole(executor, halves)
+
+
+def test_an_integer_from_the_data_has_no_least_value(executor):
+    counted = case("counted", lambda x: (x.tanh(), x[0, 0] * (x > 0).sum().item()))
+    harness.check(executor, counted, harness.FLOAT)

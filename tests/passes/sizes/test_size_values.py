@@ -24,6 +24,7 @@ def test_alone(case):
 
 @cases(
     ROOT,
+    _one("filled_with_size", lambda x: x + x.new_full((8,), x.shape[1]), SEQ, T),
     slow=[
         AREA,
         _one("inverse_size", lambda x: x * (1.0 / x.shape[1]), SEQ, T),
