@@ -91,6 +91,11 @@ class _Narrowing:
             return build.again(node, self=self._narrowed(node.args[0]))
         return build(node.target, *self._narrowed(node.args), **{**self._narrowed(node.kwargs), **kwargs})
 
+    def _must_fit(self, node: Node) -> list[Any]:
+        if operator_of(node) in SUMS:  # exir makes a number a tensor. Cut to 32 bits, it overflows the sum.
+            return [*_numbers(node), *filter(self.proofs.is_fixed, node.all_input_nodes)]
+        return _numbers(node) if operator_of(node) in _MODULAR else _wide_operands(node)
+
     def converted(self, node: Node, dtype: torch.dtype = torch.int32) -> Node:
         """``node`` in ``dtype``. A cast that cannot be avoided comes as early as it can."""
         if (node, dtype) not in self.made:
@@ -117,10 +122,7 @@ class _Narrowing:
         if name in ("sum", "cumsum") and not is_float(source := first_input(node)):
             terms = self.converted(source) if _is_int64(source) else build.cast(source, dtype)
             return build(node.target, terms, *node.args[1:], **{**node.kwargs, "dtype": dtype})
-        must_fit = _numbers(node) if name in _MODULAR else _wide_operands(node)
-        if name in SUMS:  # exir has made its number a tensor. Cut to 32 bits, it would overflow the sum.
-            must_fit += filter(self.proofs.is_fixed, node.all_input_nodes)
-        if name in _MODULAR | _ORDERED and self.proofs.fit(must_fit):
+        if name in _MODULAR | _ORDERED and self.proofs.fit(self._must_fit(node)):
             return build.cast(self._with_narrow_operands(node, build), dtype)
         return build.cast(node, dtype)
 
