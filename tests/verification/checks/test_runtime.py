@@ -1,5 +1,6 @@
 """What only ExecuTorch's own runtime shows."""
 
+import pytest
 import torch
 from torch.export import Dim
 
@@ -32,6 +33,7 @@ def test_a_dimension_without_a_maximum_is_a_fault():
     assert "Values were run up to x:20x4 only" in str(report)
 
 
+@pytest.mark.slow
 def test_an_axis_that_no_file_can_hold_is_named_as_the_cause():
     (fault,) = verify(lambda x: x.tanh().flatten(), most=2**29, max_elements=256).faults
     assert fault.stage == "to-executorch" and "can reach 2,147,483,648 elements" in fault.message
