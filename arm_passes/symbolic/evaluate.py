@@ -98,6 +98,16 @@ def _without_settled_extremes(expr: Any, box: Box) -> Any:
     return expr if parts == list(expr.args) else expr.func(*parts)
 
 
+def _without_whole_multiples(expr: Any) -> Any:
+    """Writes 0 for a remainder such as ``(3 * b * t + 2 * b) % b``, which torch does not factor."""
+
+    def is_zero(part: Any) -> bool:
+        is_remainder = type(part).__name__ in ("Mod", "PythonMod")
+        return is_remainder and bool(sympy.expand(sympy.factor(part.args[0]) / part.args[1]).is_integer)
+
+    return expr.replace(is_zero, lambda _: sympy.S.Zero)
+
+
 def _without_remainders(expr: Any) -> Any:
     """Writes ``a % n`` with ``//``, so that ``a + -a % n`` cancels against ``n * ((a + n - 1) // n)``."""
 
@@ -145,6 +155,8 @@ def extremes(expr: Any, box: Box) -> tuple[float, float]:
     box = tuple(entry for entry in box if entry[0] in expr.free_symbols)
     if (values := _values(expr, box) or _values(sympy.expand(expr), box)) is not None:
         return min(values), max(values)
+    if (simpler := _without_whole_multiples(expr)) != expr:
+        return extremes(simpler, box)
     if (cancelled := sympy.expand(_without_remainders(expr))).is_Integer:
         return int(cancelled), int(cancelled)
     low, high = _interval(expr, box)

@@ -85,3 +85,11 @@ def test_another_thread_may_still_guard():
     with no_new_guards(symbols.env), ThreadPoolExecutor(1) as pool:
         assert pool.submit(bool, symbols.s % 2 == 1).result()
     assert len(symbols.env.guards) == 1
+
+
+def test_a_remainder_of_a_whole_multiple_within_ranges_too_large_to_list():
+    sizes = ({0: torch.export.Dim("b", max=30000), 1: torch.export.Dim("t", max=30000)},)
+    program = torch.export.export(torch.nn.Identity(), (torch.ones(3, 5),), dynamic_shapes=sizes)
+    b, t = next(iter(program.graph.nodes)).meta["val"].shape
+    assert bounds((3 * b * t + 2 * b) % b) == (0, 0)
+    assert bounds((3 * b * t + 2) % b)[1] > 0
