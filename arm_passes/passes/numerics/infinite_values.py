@@ -2,8 +2,8 @@
 -> a form that holds for infinities too
 
 - A clamp or ReLU gets an infinity for the bound that it lacks. Stock's is the largest finite number.
-  In a static graph, one that reads a convolution or a linear layer stays as stock has it, unless an infinite
-  constant can reach that layer.
+  In a static graph, one that reads a convolution or a linear layer stays as stock has it, unless that
+  layer can be reached by a constant that is infinite, or large enough to overflow in it.
 - ``sign(x)``, ``x ** 0`` and ``addmm(x, ..., beta=0)`` no longer compute ``x * 0`` or ``x - x``.
 - ``topk`` chooses among finite scores. Stock strikes out a chosen score with -inf, and chooses it again if
   the others are -inf too.
@@ -112,6 +112,10 @@ def _is_open(clamp: Node) -> bool:
     return lacks_a_bound and is_float(clamp) and not input_qparams(clamp)
 
 
+def _is_huge(values: torch.Tensor) -> torch.Tensor:
+    return values.isinf() | is_near_overflow(values)
+
+
 class OpenClampsPass(Rewrite):
     """Runs late, so that it also sees the clamps in stock's formulas, such as that of ``leaky_relu``."""
 
@@ -122,7 +126,7 @@ class OpenClampsPass(Rewrite):
     def edit(self, module: GraphModule, fake_mode: Any) -> bool:
         clamps = [] if has_dynamic_shapes(module.graph) else filter(self._is_target, module.graph.nodes)
         left = {each for each in clamps if _is_open(each) and _follows_a_layer(first_input(each))}
-        self._left_to_stock = left and left - reached_by(torch.isinf, self.exported_program, module.graph)
+        self._left_to_stock = left and left - reached_by(_is_huge, self.exported_program, module.graph)
         return super().edit(module, fake_mode)
 
     def decide(self, node: Node) -> Answer:

@@ -29,6 +29,19 @@ def test_a_relu_after_a_layer_that_reads_an_infinity(executor, static):
     check_whole(executor, case, static=static)
 
 
+@STATIC_AND_DYNAMIC
+def test_a_relu_after_a_layer_that_overflows_on_a_fill(executor, static):
+    def layers():
+        conv = torch.nn.Conv1d(8, 8, 1, groups=8)
+        torch.nn.init.constant_(conv.weight, -2)
+        return [conv]
+
+    def function(x, conv):
+        return conv(x.masked_fill(x > 0, torch.finfo().min)).relu()
+
+    check_whole(executor, _one("", function, (1, 8, "t"), T, layers), static=static)
+
+
 def test_an_infinite_factor_after_a_convolution(executor):
     probe = Probe(lambda m, x: m.conv(x) * math.inf, (1, 2, 4), conv=lambda: torch.nn.Conv1d(2, 2, 3))
     check(executor, probe, "float")
