@@ -54,10 +54,19 @@ def _is_choosing_a_kernel() -> bool:
     return (frame.f_globals.get("__name__"), frame.f_code.co_name) == _CONVOLUTION
 
 
-def _is_guarded_already(expr: Any, shape_env: ShapeEnv) -> bool:
-    """torch answers from export's own guards, but misses one whose symbol has become a derived dimension."""
+def _answer_of_export(expr: Any, shape_env: ShapeEnv) -> Any:
+    """What export's own guards say of ``expr``, or None.
+
+    torch answers from them too. But it misses a guard whose symbol has become a derived dimension, and one
+    that gives an integer its value, as for the number of parts of a ``chunk``.
+    """
     forms = (expr, expr.reversed) if expr.is_Relational else (expr,)
-    return any(guard in forms for guard in export_guards(shape_env))
+    for guard in export_guards(shape_env):
+        if guard in forms:
+            return True
+        if isinstance(guard, sympy.Eq) and guard.lhs == expr and guard.rhs.is_Integer:
+            return guard.rhs
+    return None
 
 
 class _Evaluator:
@@ -85,8 +94,8 @@ class _Evaluator:
                 if answer is None and _is_choosing_a_kernel():
                     with env.suppress_guards():
                         return ShapeEnv.evaluate_expr(env, expr, hint, *args, **options)
-                if answer is None and _is_guarded_already(expr, env):
-                    answer = True
+                if answer is None:
+                    answer = _answer_of_export(expr, env)
                 if answer is None:
                     raise GuardError(expr)
             if answer is not None:

@@ -93,3 +93,17 @@ def test_a_remainder_of_a_whole_multiple_within_ranges_too_large_to_list():
     b, t = next(iter(program.graph.nodes)).meta["val"].shape
     assert bounds((3 * b * t + 2 * b) % b) == (0, 0)
     assert bounds((3 * b * t + 2) % b)[1] > 0
+
+
+def test_the_number_of_chunks_is_the_one_that_export_assumed():
+    class Halves(torch.nn.Module):
+        def forward(self, x):
+            return x.chunk(2)[1]
+
+    program = torch.export.export(Halves(), (torch.ones(9),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    (n,) = next(iter(program.graph.nodes)).meta["val"].shape
+    half = (n + 1) // 2
+    with no_new_guards(n.node.shape_env):
+        assert int((n + half - 1) // half) == 2
+        with pytest.raises(GuardError):
+            int(half)

@@ -15,7 +15,7 @@ from arm_passes.model.errors import root_cause
 from arm_passes.passes.integers.promotion import PromoteOperandsPass
 from arm_passes.upstream.arm import stock_pass
 from tests import harness, references
-from tests.corpus import SEQ, T, _one
+from tests.corpus import SEQ, One, T, _one
 
 CONFIG = stock.get_symmetric_quantization_config()
 aten = torch.ops.aten
@@ -129,3 +129,15 @@ def test_a_reshape_that_export_ties_to_a_derived_dimension():
     program = torch.export.export(Rows(), inputs, dynamic_shapes=(sizes,))
     converted = harness.quantize(program, harness.INT8, [inputs], original=Rows())
     assert references.sqnr([[converted(*inputs)]], [[Rows()(*inputs)]]) > 30
+
+
+def test_chunks_of_an_axis_without_a_maximum(executor, quick_observers):
+    module, x = One(lambda x: (x.softmax(1), x.relu().chunk(2, 1)[1])), torch.randn(2, 9)
+    shapes, samples = ({1: torch.export.Dim.AUTO},), [(x,), (torch.randn(2, 12),)]
+    program = torch.export.export(module, (x,), dynamic_shapes=shapes)
+    converted = harness.quantize(program, harness.INT8, samples, original=module)
+    program = torch.export.export(converted, (x,), dynamic_shapes=shapes)
+    lowering = harness.lower(program, harness.INT8)
+    assert lowering.delegates
+    for inputs in samples:
+        harness.assert_matches(executor, lowering, program, converted, inputs)
