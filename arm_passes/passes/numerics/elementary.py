@@ -48,6 +48,11 @@ def _acos(x: Term) -> Term:
     return where(is_far, where(x > 0, angle * 2, angle * -2 + math.pi), -angle + math.pi / 2)
 
 
+def _acosh(x: Term) -> Term:
+    above = x - 1
+    return _log1p(above + above.sqrt() * (x + 1).sqrt())
+
+
 def _asinh(x: Term) -> Term:
     size = abs(x)
     inverse = where(size < 1e-18, 1e-18, size).call("reciprocal")  # Its square must be finite.
@@ -107,6 +112,7 @@ def _constant_power(x: Term, exponent: Any) -> Term | None:
 
 _FORMULAS: dict[Any, Callable[..., Term | None]] = {
     edge.acos.default: _acos,
+    edge.acosh.default: _acosh,
     edge.asin.default: _asin,
     edge.asinh.default: _asinh,
     edge.atan.default: _atan,
@@ -137,7 +143,7 @@ class DecomposeElementaryPass(Rewrite):
 
 
 class GuardSquareRootsPass(Rewrite):
-    """Runs late, so that it also sees the roots in other formulas, such as stock's for ``acosh``."""
+    """Runs late, so that it also sees the roots in other formulas, such as that of ``acosh``."""
 
     targets = (edge.sqrt.default,)
 

@@ -1,10 +1,11 @@
-"""A mean, variance, norm, softmax, bilinear resize, leaky ReLU or quotient in half precision,
-or a size as such a number -> the same in float32, between two casts
+"""In half precision: a mean, variance, norm, softmax, bilinear resize or quotient, a function that becomes a
+formula of several steps, or a size as a number -> the same in float32, between two casts
 
 torch computes these in float32 too. Stock's decompositions keep the count, the sum, the squares and a
 divisor's reciprocal in fp16, which ends at 65,504: a 256 x 256 image has more pixels than that.
 TOSA's RESIZE may round after each of its steps, where torch rounds once. A leaky ReLU's slope would be
-rounded, so that all its errors lean one way.
+rounded, so that all its errors lean one way. In a formula, terms cancel or overflow: ``gelu(-3.7)`` would
+be 0, and ``acosh(257)`` infinite.
 """
 
 import operator
@@ -25,11 +26,21 @@ from arm_passes.upstream.torch_private import pytree, real_tensors, schema_of
 _HALVES = (torch.float16, torch.bfloat16)
 _ROUNDED_ONCE = {"mean", "sum", "var", "native_group_norm", "native_layer_norm", "_softmax", "_log_softmax"}
 _ROUNDED_ONCE |= {"upsample_bilinear2d", "leaky_relu"}
+_ROUNDED_ONCE |= {"acosh", "asin", "asinh", "atanh", "gelu", "remainder"}
 
 
 def _has_halves(node: Node) -> bool:
     values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     return any(getattr(each, "dtype", None) in _HALVES for each in values)
+
+
+def _needs_float32(node: Node) -> bool:
+    name, named = operator_of(node), operands(node)
+    if name == "pow":
+        return isinstance(named["exponent"], int | float) and named["exponent"] < 0  # A power's reciprocal.
+    if name in _ROUNDED_ONCE or name == "div":
+        return True
+    return is_dynamic((named["other"], alpha := named.get("alpha", 1))) or alpha != 1
 
 
 def _in_float32(node: Node, build: Builder, to_float32: Any) -> Node:
@@ -50,14 +61,15 @@ def _in_float32(node: Node, build: Builder, to_float32: Any) -> Node:
 class AccumulateInFloat32Pass(Rewrite):
     """Computes in float32 the operators whose intermediate values do not fit half precision."""
 
-    targets = _ROUNDED_ONCE | ARITHMETIC
+    targets = _ROUNDED_ONCE | ARITHMETIC | {"pow"}
 
     def decide(self, node: Node) -> Answer:
-        name = operator_of(node)
-        needs_float32 = name in _ROUNDED_ONCE or name == "div" or is_dynamic(operands(node)["other"])
-        return REWRITE if needs_float32 and _has_halves(node) else LEAVE
+        return REWRITE if _has_halves(node) and _needs_float32(node) else LEAVE
 
     def rewrite(self, node: Node, build: Builder) -> Node:
+        if operator_of(node) == "remainder" and isinstance(divisor := node.args[1], int | float):
+            with real_tensors():  # Unlike a factor, torch rounds this number to the tensor's dtype.
+                node.update_arg(1, torch.tensor(divisor, dtype=dtype_of(node)).item())
         return _in_float32(node, build, lambda x: build.cast(x, torch.float32))
 
 

@@ -5,6 +5,8 @@ TOSA's ``CAST`` rounds to nearest where torch truncates. TOSA divides by multipl
 ``41 * (1 / 41)`` is just below 1, which the rounding then turns into 0.
 """
 
+import itertools
+
 import torch
 from torch.fx import Node
 
@@ -15,12 +17,20 @@ from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.upstream.arm import CAST, edge
 
 
+def _halves(x: Term) -> tuple[Term, Term]:
+    """The upper and the lower 12 bits of ``x``. A product of two such halves is exact."""
+    scaled = x * 4097
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
 def _nearest_multiple(x: Term, y: Term) -> tuple[Term, Term]:
-    """The integer ``n`` nearest to ``x / y``, and ``x - n * y``, which is exact for ``n`` below 4096."""
+    """The integer ``n`` nearest to ``x / y``, to about 22 bits, and ``x - n * y``: exact if ``n`` < 1e6."""
     count = (x / y + 0.5).call("floor")
-    scaled = y * 4097
-    high = scaled - (scaled - y)  # The upper 12 bits of y.
-    return count, where(count.equals(0), x, x - count * high - count * (y - high))
+    left = x
+    for one, other in itertools.product(_halves(count), _halves(y)):
+        left = left - one * other
+    return count, where(count.equals(0), x, left)
 
 
 class RoundLikeTorchPass(Rewrite):
@@ -53,8 +63,11 @@ class RoundLikeTorchPass(Rewrite):
         named = operands(node)
         x, y = term_of(build, named["self"]), term_of(build, named["other"])
         count, left = _nearest_multiple(x, y)
+        is_remainder = operator_of(node) == "remainder"
+        if is_remainder:  # It depends on every bit of the quotient. Two rounds give 44 of them.
+            _, left = _nearest_multiple(left, y)
         is_past = left * where(y < 0, -1, 1, y) < 0
-        if operator_of(node) == "remainder":
+        if is_remainder:
             return where(is_past, left + y, left).node
         if named.get("rounding_mode") == "trunc":
             return where(y.equals(0), x / y, (count + left / y).truncated()).node

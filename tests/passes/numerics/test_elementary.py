@@ -29,6 +29,13 @@ def test_roots_outside_their_domain(executor, shapes):
     torch.testing.assert_close(executor.run(lowering.program, [x]), list(module(x)), equal_nan=True)
 
 
+def test_acosh_where_the_square_overflows(executor):
+    x, module = 1 + torch.logspace(-6, 37, 200), One(torch.acosh)
+    lowering = harness.lower(torch.export.export(module, (x,)), harness.FLOAT)
+    assert lowering.cpu_targets == []
+    torch.testing.assert_close(*executor.run(lowering.program, [x]), module(x), rtol=3e-6, atol=0)
+
+
 def test_alone():
     check_alone(DecomposeElementaryPass, _one("", lambda x: (x.expm1(), x.tanh().acos()), SEQ, T))
 

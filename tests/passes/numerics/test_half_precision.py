@@ -72,6 +72,28 @@ def test_it_rounds_once(executor, module, shapes):
     assert torch.equal(*executor.run(lowering.program, [x]), module(x))
 
 
+FORMULAS = {
+    "gelu": F.gelu,
+    "gelu_by_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "acosh": lambda x: (x.abs() + 1).acosh(),
+    "atanh": lambda x: x.clamp(-0.9, 0.9).atanh(),
+    "power": lambda x: x.abs().clamp(min=0.1) ** -2,
+    "remainder": lambda x: x % 0.3,
+    "remainder_of_tensors": lambda x: x % (x.abs() * 0.015625 + 0.125),
+    "alpha": lambda x: torch.add(x, x * 0.34375, alpha=-3),
+}
+
+
+@pytest.mark.parametrize("shapes", [None, ({0: torch.export.Dim("n", max=9000)},)])
+def test_a_formula_of_several_steps_is_within_two_roundings(executor, shapes):
+    x = torch.logspace(-3, 3.5, 2048)
+    x, module = torch.cat([x, -x]).half(), One(lambda x: {name: each(x) for name, each in FORMULAS.items()})
+    lowering = harness.lower(torch.export.export(module, (x,), dynamic_shapes=shapes), harness.FLOAT)
+    assert lowering.cpu_targets == []
+    results = dict(zip(FORMULAS, executor.run(lowering.program, [x]), strict=True))
+    torch.testing.assert_close(results, module(x), rtol=2e-3, atol=1e-6)
+
+
 def test_a_scalar_stays_in_float32(lowered):
     lowered(KeepScalarsInFloat32Pass, PER_PIXEL, FLOAT)
 
