@@ -103,7 +103,7 @@ def _without_whole_multiples(expr: Any) -> Any:
 
     def is_zero(part: Any) -> bool:
         is_remainder = type(part).__name__ in ("Mod", "PythonMod")
-        return is_remainder and bool(sympy.expand(sympy.factor(part.args[0]) / part.args[1]).is_integer)
+        return is_remainder and bool(sympy.cancel(part.args[0] / part.args[1]).is_integer)
 
     return expr.replace(is_zero, lambda _: sympy.S.Zero)
 

@@ -93,6 +93,8 @@ def test_a_remainder_of_a_whole_multiple_within_ranges_too_large_to_list():
     b, t = next(iter(program.graph.nodes)).meta["val"].shape
     assert bounds((3 * b * t + 2 * b) % b) == (0, 0)
     assert bounds((3 * b * t + 2) % b)[1] > 0
+    assert bounds(((b + 1) * (2 * t + 4)) % (2 * b + 2)) == (0, 0)
+    assert bounds(((b + 1) * (2 * t + 3)) % (2 * b + 2))[1] > 0
 
 
 def test_the_number_of_chunks_is_the_one_that_export_assumed():

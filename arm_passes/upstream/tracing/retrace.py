@@ -24,10 +24,12 @@ from torch.fx.node import map_aggregate
 from torch.fx.proxy import _COPY_META_FIELDS
 
 from arm_passes.symbolic import materialize_symints
+from arm_passes.symbolic.guards import GuardError
 from arm_passes.symbolic.raw import graph_modules
 from arm_passes.symbolic.sources import SYMBOLIC
 from arm_passes.upstream.arm import aten_op
-from arm_passes.upstream.tracing.fake_results import PLAIN, fake_call, replaying
+from arm_passes.upstream.torch_private import pytree
+from arm_passes.upstream.tracing.fake_results import PLAIN, fake_call, fresh_like, replaying
 
 _INHERITED = ("stack_trace", *_COPY_META_FIELDS)
 
@@ -66,11 +68,18 @@ def sizes_as_nodes(graph_module: GraphModule) -> Iterator[None]:
 class _Hidden:
     """An operator under a target that no pass recognizes."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Any, traced: Any) -> None:
         self.target, self.__name__ = target, target.__name__.split(".")[0]
+        self._traced = traced
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.target(*args, **kwargs)
+        try:
+            return self.target(*args, **kwargs)
+        except GuardError:
+            # No pass has changed the operator, so the result that was traced for it still holds.
+            if self._traced is None:
+                raise
+            return pytree.tree_map_only(FakeTensor, fresh_like, self._traced)
 
 
 def can_hide(node: Node) -> bool:
@@ -80,7 +89,7 @@ def can_hide(node: Node) -> bool:
 
 def hide(node: Node) -> None:
     """Makes passes leave ``node`` alone until ``reveal``."""
-    _retarget(node, _Hidden(node.target))
+    _retarget(node, _Hidden(node.target, node.meta.get("val")))
 
 
 def reveal(graph_module: GraphModule) -> None:

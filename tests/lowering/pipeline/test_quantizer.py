@@ -13,6 +13,7 @@ from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 import arm_passes
 from arm_passes.model.errors import root_cause
 from arm_passes.passes.integers.promotion import PromoteOperandsPass
+from arm_passes.symbolic import guards
 from arm_passes.upstream.arm import stock_pass
 from tests import harness, references
 from tests.corpus import SEQ, One, T, _one
@@ -131,11 +132,16 @@ def test_a_reshape_that_export_ties_to_a_derived_dimension():
     assert references.sqnr([[converted(*inputs)]], [[Rows()(*inputs)]]) > 30
 
 
-def test_chunks_of_an_axis_without_a_maximum(executor, quick_observers):
-    module, x = One(lambda x: (x.softmax(1), x.relu().chunk(2, 1)[1])), torch.randn(2, 9)
-    shapes, samples = ({1: torch.export.Dim.AUTO},), [(x,), (torch.randn(2, 12),)]
+@pytest.mark.parametrize("is_proved", [True, False])
+def test_chunks_of_an_axis_without_a_maximum(executor, quick_observers, monkeypatch, is_proved):
+    """Quantizing must not crash even where we cannot prove again what export has traced."""
+    if not is_proved:
+        monkeypatch.setattr(guards, "_answer_of_export", lambda *_: None)
+    module, x = One(lambda x: (x.softmax(1), x.relu().chunk(2, 1)[1])), torch.randn(2, 9, 7)
+    shapes, samples = (dict.fromkeys((1, 2), torch.export.Dim.AUTO),), [(x,), (torch.randn(2, 12, 3),)]
     program = torch.export.export(module, (x,), dynamic_shapes=shapes)
     converted = harness.quantize(program, harness.INT8, samples, original=module)
+    monkeypatch.undo()
     program = torch.export.export(converted, (x,), dynamic_shapes=shapes)
     lowering = harness.lower(program, harness.INT8)
     assert lowering.delegates
