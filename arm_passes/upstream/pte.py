@@ -1,7 +1,7 @@
 """Writes a ``.pte``, and reads one back."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -21,22 +21,37 @@ _torch_dtype = imported("exir.tensor", "get_scalar_type")
 _planned_size = imported("exir.sym_util", "eval_upper_bound")
 _scalar_type = imported("exir.tensor", "scalar_type_enum")
 
+_LARGEST_MEMORY = 2**63 - 1  # The schema's ``non_const_buffer_sizes`` are int64.
+
 
 def scalar_type_of(dtype: torch.dtype) -> int:
     """The value of the runtime's ``ScalarType``."""
     return int(_scalar_type(dtype))
 
 
-def why_too_long(nodes: Iterable[Node]) -> str | None:
+def _planned_shape(value: torch.Tensor) -> Iterator[int]:
+    """The largest size of each axis that has one."""
+    for size in value.shape:
+        with suppress(RuntimeError):  # exir finds no bound, for want of a declared maximum.
+            if not free_unbacked_symbols(size):
+                yield _planned_size(size)
+
+
+def why_too_large(nodes: Iterable[Node]) -> str | None:
     """Why no file can hold the tensors of ``nodes``, if so. exir would fail without naming the cause."""
-    for node in nodes:
-        for size in getattr(node.meta.get("val"), "shape", ()):
-            with suppress(RuntimeError):  # exir finds no bound, for want of a declared maximum.
-                if not free_unbacked_symbols(size) and _planned_size(size) > LARGEST_SIZE:
-                    return (
-                        f"Over the declared ranges, an axis of one tensor can reach {_planned_size(size):,} "
-                        f"elements. A .pte holds at most {LARGEST_SIZE:,}, so declare smaller maxima."
-                    )
+    tensors = [value for node in nodes if isinstance(value := node.meta.get("val"), torch.Tensor)]
+    shapes = [list(_planned_shape(each)) for each in tensors]
+    longest = max((size for shape in shapes for size in shape), default=0)
+    memory = sum(math.prod(shape) * each.element_size() for shape, each in zip(shapes, tensors, strict=True))
+    for what, found, unit, limit in (
+        ("an axis of one tensor", longest, "elements", LARGEST_SIZE),
+        ("the tensors together", memory, "bytes", _LARGEST_MEMORY),
+    ):
+        if found > limit:
+            return (
+                f"Over the declared ranges, {what} can reach {found:,} {unit}. "
+                f"A .pte holds at most {limit:,}, so declare smaller maxima."
+            )
     return None
 
 
@@ -45,7 +60,7 @@ def serialize(methods: dict[str, ExportedProgram], share_state: bool = False) ->
 
     Left to itself, exir drops the initial value of a buffer that a method updates.
     """
-    if reason := why_too_long(node for each in methods.values() for node in each.graph.nodes):
+    if reason := why_too_large(node for each in methods.values() for node in each.graph.nodes):
         raise ValueError(reason)
     register_quantized_operators()
     signatures = [each.graph_signature for each in methods.values()]

@@ -40,9 +40,9 @@ def check(executor, exported, module, samples, target, export, tally=lambda *_: 
     lowering = check_lowering(executor, exported, module, samples, target, tally)
     assert [each for each in lowering.partitioner.cpu_operators if each.failed_pass] == []
     if any("A .pte holds at most" in each for each in lowering.warnings):
-        with pytest.raises(TypeError, match="for type int32"), torch.no_grad():
+        with pytest.raises(Exception, match=r"for type int(32|64)|fit in 64 bits"), torch.no_grad():
             lowering.manager.to_executorch()
-        return tally("an axis is too long for a .pte, as our warning says")
+        return tally("its maxima are too large for a .pte, as our warning says")
     with torch.no_grad():
         assert lowering.manager.to_executorch().buffer
 

@@ -27,7 +27,7 @@ from arm_passes.upstream import exir
 from arm_passes.upstream.arm import TAG
 from arm_passes.upstream.hooks import HookedPartitioner
 from arm_passes.upstream.older_releases import HAS_PRE_DECOMPOSITION_HOOK
-from arm_passes.upstream.pte import why_too_long
+from arm_passes.upstream.pte import why_too_large
 from arm_passes.upstream.release import check_vela
 from arm_passes.upstream.tracing.caches import drop_dead_entries
 from arm_passes.upstream.tracing.retrace import with_generated_code
@@ -148,8 +148,8 @@ def _messages(plan: Plan, cpu_operators: tuple[CpuOperator, ...]) -> list[str]:
         for node in plan.program.graph.nodes
         if node.meta.get(TAG) is None or any(each.meta.get(TAG) != node.meta[TAG] for each in node.users)
     )
-    if too_long := why_too_long(stored):
-        messages.append(too_long)
+    if too_large := why_too_large(stored):
+        messages.append(too_large)
     if failed := [each for each in cpu_operators if each.failed_pass]:
         messages.append(
             f"{len(failed)} operator(s) could not be lowered and stay on the CPU; the partitioner's "

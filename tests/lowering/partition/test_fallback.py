@@ -121,6 +121,16 @@ def test_an_axis_too_long_for_a_file_gets_a_warning():
         lowering.manager.to_executorch()
 
 
+def test_more_memory_than_a_file_can_plan_gets_a_warning():
+    shapes = ({axis: Dim(f"size{axis}", min=2, max=2**20) for axis in range(3)},)
+    program = torch.export.export(nn.Tanh(), (torch.randn(3, 4, 5),), dynamic_shapes=shapes)
+    # The input and the result take 2**62 bytes each, so neither is too large alone.
+    with pytest.warns(CpuFallbackWarning, match=f"can reach {2**63:,} bytes.*declare smaller maxima"):
+        lowering = harness.lower(program, harness.FLOAT)
+    with pytest.raises(Exception, match="int64"):  # The limit is ExecuTorch's.
+        lowering.manager.to_executorch()
+
+
 def test_sizes_that_export_left_out_get_a_warning(executor):
     case = _one("", lambda x: x.unflatten(1, (2, -1)).sum(1), SEQ, T)
     with pytest.warns(CpuFallbackWarning, match="leaves sizes out of the declared range"):

@@ -41,6 +41,11 @@ def test_an_axis_that_no_file_can_hold_is_named_as_the_cause():
     assert within_the_delegate.stage("to-executorch").status == "passed"
 
 
+def test_memory_that_no_file_can_plan_is_named_as_the_cause():
+    (fault,) = verify(lambda x: x[:, None, None] + x[:, None] + x, most=2**21, max_elements=32).faults
+    assert fault.stage == "to-executorch" and "bytes. A .pte holds at most" in fault.message
+
+
 def test_a_wrong_instruction_in_the_file_is_found(monkeypatch):
     serialize = lowering.serialize
 
