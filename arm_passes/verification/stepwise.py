@@ -135,7 +135,8 @@ class InStep:
                 found.append((int(distance.sum()), ranked, each))
         if not found:
             return None
-        _, values, candidate = min(found, key=lambda each: each[0])
+        # One that stands for an earlier tensor, and is not equal, is more likely a near twin than ours.
+        _, values, candidate = min(found, key=lambda each: (each[0] > 0 and each[2].is_claimed, each[0]))
         for each in near:
             each.is_claimed |= torch.equal(each.values, candidate.values)
         return torch.empty_like(expected).copy_(values.reshape(expected.shape))
