@@ -22,7 +22,7 @@ _TENSOR_FORMS = {
     getattr(getattr(aten, name), overload): getattr(aten, name).Tensor
     for name in ARITHMETIC | COMPARISONS
     for overload in ("Tensor", "Scalar")
-}
+} | {aten.rsub.Scalar: aten.sub.Tensor}
 _ADAPTIVE_POOLS: dict[Any, int] = {aten.adaptive_avg_pool1d.default: 1, aten.adaptive_avg_pool2d.default: 2}
 
 
@@ -52,7 +52,7 @@ class KeepSizeDependentOpsPass(Rewrite):
     @staticmethod
     def _binary(node: Node, build: Builder) -> Node:
         target, (x, other, *_) = _TENSOR_FORMS[node.target], operands(node).values()
-        if target == aten.mul.Tensor and is_dynamic(x):
+        if node.target == aten.rsub.Scalar or (target == aten.mul.Tensor and is_dynamic(x)):
             x, other = other, x
         tensor = other if is_dynamic(x) else x
         is_quantized = dtype_of(tensor).is_floating_point and not node.meta.get(DISALLOW_TFA)

@@ -28,7 +28,12 @@ def test_before_quantization(quick_observers, graph_pass, function, kept):
 
 
 @cases(
+    _one("size_minus", lambda x: x.shape[1] - x, SEQ, T),
     slow=[
+        _one("size_minus_scaled", lambda x: torch.rsub(x, x.shape[1], alpha=2), SEQ, T),
+        _one("size_minus_once", lambda x: torch.rsub(x, x.shape[1], alpha=1), SEQ, T),
+        _one("float_size_minus", lambda x: x.shape[1] / 4 - x, SEQ, T),
+        _one("reversed", lambda x: x.index_select(1, x.shape[1] - 1 - torch.arange(x.shape[1])), SEQ, T),
         _one("plus_size", lambda x: x + x.shape[1], SEQ, T),
         _one("size_first", lambda x: x.shape[1] * x, SEQ, T),
         _one("compare_size", lambda x: x * (x * 20.0 > x.shape[1]), SEQ, T),
