@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from arm_passes.symbolic.ranges import example_value
 from arm_passes.upstream.arm import DISALLOW_TFA, ArmPassManager, imported, stock_pass
 from arm_passes.upstream.repairing import repair_before
 from arm_passes.upstream.seams import leave_folds_to
@@ -19,6 +20,7 @@ for _hook in ("_tag_module", "_create_operator_support"):
 
 stock_pass("FoldScalarMulIntoConvPass._get_scale_tensor")
 stock_pass("FuseDuplicateUsersPass._build_user_signature")
+stock_pass("RewriteConvPass._rewrite_weight")
 stock_pass("PropagateViewCopyPermuteUpPass._maybe_split_upwards_cat_fanout")
 stock_pass("PropagateViewCopyPermuteUpPass._maybe_swap_slice_view_args")
 is_fuseable_input = stock_pass("FuseQuantizedActivationPass._is_fuseable_input")
@@ -109,6 +111,11 @@ class HookedRewriteConv(_RewriteConv):
 
     def _adjust_pad_if_needed(self, *window: Any) -> Any:
         return (self.trailing_padding or super()._adjust_pad_if_needed)(*window)
+
+    def _rewrite_weight(self, *args: Any, reshape_dims: Any = None, **kwargs: Any) -> Any:
+        """Arm reshapes by the input's channels. They may be a SymInt, though the weight allows one value."""
+        sizes = reshape_dims and tuple(map(example_value, reshape_dims))
+        return super()._rewrite_weight(*args, reshape_dims=sizes, **kwargs)
 
 
 class HookedFuseDuplicates(stock_pass("FuseDuplicateUsersPass")):  # type: ignore[misc]

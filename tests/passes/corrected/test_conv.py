@@ -43,6 +43,13 @@ def test_alone(case):
             lambda: [nn.Conv2d(3, 4, 3, 2)],
         ),
         _layers("layer_norm_image", lambda: [nn.Conv2d(3, 4, 3, 2), nn.GroupNorm(1, 4)], IMAGE, HW),
+        _one(
+            "one_channel_that_only_the_range_fixes",
+            lambda x, conv, linear: linear(conv(x)),
+            (1, 4, "t"),
+            {"t": (9, 17)},
+            lambda: [nn.Conv1d(4, 4, 3, 25), nn.Linear(1, 4)],
+        ),
     ]
 )
 def test_lowered(lowered, case, target):
