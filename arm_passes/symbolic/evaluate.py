@@ -108,15 +108,19 @@ def _without_whole_multiples(expr: Any) -> Any:
     return expr.replace(is_zero, lambda _: sympy.S.Zero)
 
 
-def _without_remainders(expr: Any) -> Any:
-    """Writes ``a % n`` with ``//``, so that ``a + -a % n`` cancels against ``n * ((a + n - 1) // n)``."""
+def _without_remainders(expr: Any, negated: bool) -> Any:
+    """Writes ``a % n`` with ``//``, so that ``a + -a % n`` cancels against ``n * ((a + n - 1) // n)``.
+
+    Both spellings are exact. Which one cancels depends on the sign of ``a``, and that of a difference does
+    not show: ``negated`` is what a leading minus is taken to mean.
+    """
 
     def is_remainder(part: Any) -> bool:
         return type(part).__name__ in ("Mod", "PythonMod") and part.args[1].is_Integer and part.args[1] > 0
 
     def with_quotient(part: Any) -> Any:
         a, n = part.args
-        is_negated = a.as_coeff_Add()[1].could_extract_minus_sign()
+        is_negated = a.as_coeff_Add()[1].could_extract_minus_sign() == negated
         return a + n * FloorDiv(n - 1 - a, n) if is_negated else a - n * FloorDiv(a, n)
 
     return expr.replace(is_remainder, with_quotient)
@@ -157,8 +161,9 @@ def extremes(expr: Any, box: Box) -> tuple[float, float]:
         return min(values), max(values)
     if (simpler := _without_whole_multiples(expr)) != expr:
         return extremes(simpler, box)
-    if (cancelled := sympy.expand(_without_remainders(expr))).is_Integer:
-        return int(cancelled), int(cancelled)
+    for negated in (True, False):
+        if (cancelled := sympy.expand(_without_remainders(expr, negated))).is_Integer:
+            return int(cancelled), int(cancelled)
     low, high = _interval(expr, box)
     if ends := [extremes(each, box) for each in _enclosing(expr, box)]:
         return max(low, min(each[0] for each in ends)), min(high, max(each[1] for each in ends))

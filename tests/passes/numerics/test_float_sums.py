@@ -31,8 +31,12 @@ def test_it_is_right(executor, case, static):
 
 @pytest.mark.parametrize(
     ("function", "longest"),
-    [(lambda x: (x @ x.mT).softmax(-1), 131_072), (lambda x: x.sum(1), 6_000_000)],
-    ids=["attention", "three-stages"],
+    [
+        (lambda x: (x @ x.mT).softmax(-1), 131_072),
+        (lambda x: x.sum(1), 6_000_000),
+        (lambda x: F.adaptive_avg_pool1d(x @ x.mT, 3), 2_000_000),
+    ],
+    ids=["attention", "three-stages", "windows"],
 )
 def test_a_range_too_large_to_list_stays_delegated(executor, function, longest):
     case = _one("", function, (2, "n", 2), {"n": (2, longest)})
