@@ -21,6 +21,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 import arm_passes
 from arm_passes.model.sizes import bind, expression, user_placeholders
 from arm_passes.running.eager import Interpreter
+from arm_passes.symbolic.canonical import is_dynamic
 from arm_passes.symbolic.declared import added_guards, declare_ranges, shape_env_of
 from arm_passes.upstream.arm import RELEASE, aten_op
 from arm_passes.upstream.flatbuffer import read_blocks
@@ -85,6 +86,10 @@ def _broken_guards(program, inputs, least=1):
 
 
 def _breaks_no_other_guard(program, inputs):
+    for node, x in zip(user_placeholders(program), inputs, strict=True):
+        # Export may fix a Dim.AUTO, and the guard that did so then reads as true.
+        if any(not is_dynamic(a) and a != b for a, b in zip(node.meta["val"].shape, x.shape, strict=True)):
+            return False
     guards, values = _broken_guards(program, inputs)
     return all(_says_not_one(each, values) for each in guards)
 
