@@ -25,6 +25,7 @@ from arm_passes.passes.ethos_u import (
     large_average_pools,
     leading_scalars,
     refusals,
+    transposed_constants,
     unread_inputs,
     wide_padding,
 )
@@ -405,6 +406,7 @@ TABLE: dict[Stage, list[Row]] = {
         Row(long_sums.SumInPartsPass, when=When.ETHOS_U),
         Row(long_tiles.TileInStagesPass, when=When.ETHOS_U),
         Row(leading_scalars.FlattenAroundScalarsPass, when=When.ETHOS_U),
+        Row(transposed_constants.StoreTransposedPass, when=When.ETHOS_U),
         # Then those that only add copies, which look at the final neighbours of each operator.
         Row(fused_slices.CopySlicesPass, when=When.ETHOS_U),
         Row(fused_concats.CopyIntoConcatsPass, when=When.ETHOS_U),

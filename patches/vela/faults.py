@@ -90,6 +90,10 @@ FAULTS = {
     "long_gathers": Program(of(lambda x: x[:5].index_select(0, (x[:, 0] > 0).int())), (70_000, 2)),
     "long_sums": Program(of(lambda x: (x + 1).sum(1)), (1, 70_000)),
     "leading_scalars": Program(of(lambda x: x[:1, :, :1, :1].abs() * x), (6, 1, 10, 8, 1), U55),
+    "transposed_constants": Program(
+        of(lambda x, pool: pool((y := pool(x)) + torch.full_like(y, 0.5)), lambda: nn.MaxPool2d(2)),
+        (3, 2, 8, 48),
+    ),
     "wide_copies": Program(of(lambda x: torch.cat([(y := x.int()), y], 1)), (1, 40_000), U55),
     "ethos_u_waits": Program(
         of(

@@ -1,0 +1,41 @@
+"""No constant is transposed on the NPU."""
+
+import copy
+
+import pytest
+import torch
+from torch.fx.passes.infra.pass_base import PassResult
+
+from arm_passes.passes.base.constants import constant_data
+from arm_passes.passes.ethos_u.transposed_constants import StoreTransposedPass
+from arm_passes.upstream.torch_private import real_tensors
+from patches.vela.faults import FAULTS
+from tests import streams
+
+FAULT = FAULTS["transposed_constants"]
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_the_reproducer(mended, bits):
+    mended(StoreTransposedPass, FAULT._replace(bits=bits))
+
+
+def test_each_value_goes_where_tosa_would_move_it(executor, quick_observers, monkeypatch):
+    """Stock leaves only fills to be transposed, so this one is given values that differ."""
+    inputs, ours = (torch.randn(FAULT.shape),), StoreTransposedPass.call
+    quantized = streams.quantize(FAULT.model(), inputs, FAULT.target)
+
+    def results(call):
+        def after_varying(self, module):
+            for node in module.graph.nodes:
+                if (data := constant_data(self.exported_program, node)) is not None and data.dim() == 4:
+                    with real_tensors():
+                        data.copy_(torch.arange(data.numel()).reshape(data.shape) % 127)
+            return call(self, module)
+
+        monkeypatch.setattr(StoreTransposedPass, "call", after_varying)
+        made, own = streams.lower(quantized, inputs, FAULT.target), copy.copy(executor)
+        own.tosa_of = lambda delegate: made.compilations[delegate].tosa
+        return own.run(made.program, inputs)
+
+    torch.testing.assert_close(results(ours), results(lambda _, module: PassResult(module, False)))
