@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from arm_passes.symbolic.ranges import example_value
 from arm_passes.upstream.arm import DISALLOW_TFA, ArmPassManager, imported, stock_pass
 from arm_passes.upstream.repairing import repair_before
 from arm_passes.upstream.seams import leave_folds_to
@@ -112,9 +111,12 @@ class HookedRewriteConv(_RewriteConv):
     def _adjust_pad_if_needed(self, *window: Any) -> Any:
         return (self.trailing_padding or super()._adjust_pad_if_needed)(*window)
 
+    def weight_shape(self, proposed: Any) -> Any:
+        """The shape to give a weight that Arm would reshape to ``proposed``."""
+        raise NotImplementedError
+
     def _rewrite_weight(self, *args: Any, reshape_dims: Any = None, **kwargs: Any) -> Any:
-        """Arm reshapes by the input's channels. They may be a SymInt, though the weight allows one value."""
-        sizes = reshape_dims and tuple(map(example_value, reshape_dims))
+        sizes = reshape_dims and self.weight_shape(reshape_dims)
         return super()._rewrite_weight(*args, reshape_dims=sizes, **kwargs)
 
 

@@ -15,7 +15,7 @@ from arm_passes.passes.base.windows import Window
 from arm_passes.symbolic.canonical import has_dynamic_shapes, reroot_sizes
 from arm_passes.symbolic.declared import shape_env_of
 from arm_passes.symbolic.guards import no_new_guards
-from arm_passes.symbolic.ranges import Size
+from arm_passes.symbolic.ranges import Size, example_value
 from arm_passes.upstream.arm import SaturatingConv
 from arm_passes.upstream.hooks import HookedRewriteConv
 from arm_passes.upstream.tracing.retrace import sizes_as_nodes
@@ -27,6 +27,10 @@ def _trailing_padding(size: Size, *window: Any) -> Size:
 
 class RewriteConvPass(SaturatingConv, HookedRewriteConv):
     """Turns ``convolution`` into the TOSA convolutions."""
+
+    def weight_shape(self, proposed: tuple[Size, ...]) -> tuple[int, ...]:
+        """Arm reshapes by the input's channels. They may be a SymInt, though the weight allows one value."""
+        return tuple(map(example_value, proposed))
 
     def call(self, graph_module: GraphModule) -> Any:
         self.trailing_padding = _trailing_padding if has_dynamic_shapes(graph_module.graph) else None
