@@ -39,6 +39,12 @@ class Build(harness.Lowering):
     def cycles(self):
         return sum(each.cycles for each in self.compilations.values())
 
+    def runner(self, executor):
+        """``executor``, with the same workers, running this build's delegates by their TOSA."""
+        own = copy.copy(executor)
+        own.tosa_of = lambda delegate: self.compilations[delegate].tosa
+        return own
+
 
 def quantize(model, inputs, target, bits=8, per_channel=True, **board):
     """Also asserts that preparing the model for quantization leaves its results as they were."""
@@ -92,8 +98,7 @@ def assert_right(executor, made, inputs):
 
     Returns False if that holds only for each operator on its own: a later one can turn a step into many.
     """
-    executor = copy.copy(executor)  # It shares the workers.
-    executor.tosa_of = lambda delegate: made.compilations[delegate].tosa
+    executor = made.runner(executor)
     actual = executor.call(made.program, references.copies(inputs), {}, assert_stream_is_right).outputs
     try:
         _assert_close(made, actual, *references.run_in_turn(made.quantized, [inputs]))

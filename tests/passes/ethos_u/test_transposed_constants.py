@@ -1,7 +1,5 @@
 """No constant is transposed on the NPU."""
 
-import copy
-
 import pytest
 import torch
 from torch.fx.passes.infra.pass_base import PassResult
@@ -34,8 +32,7 @@ def test_each_value_goes_where_tosa_would_move_it(executor, quick_observers, mon
             return call(self, module)
 
         monkeypatch.setattr(StoreTransposedPass, "call", after_varying)
-        made, own = streams.lower(quantized, inputs, FAULT.target), copy.copy(executor)
-        own.tosa_of = lambda delegate: made.compilations[delegate].tosa
-        return own.run(made.program, inputs)
+        made = streams.lower(quantized, inputs, FAULT.target)
+        return made.runner(executor).run(made.program, inputs)
 
     torch.testing.assert_close(results(ours), results(lambda _, module: PassResult(module, False)))
