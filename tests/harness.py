@@ -73,12 +73,15 @@ def accepts(program, inputs):
     return True
 
 
+def _declared_and_given(program, inputs):
+    pairs = zip(user_placeholders(program), inputs, strict=True)
+    return [each for node, x in pairs for each in zip(node.meta["val"].shape, x.shape, strict=True)]
+
+
 def _broken_guards(program, inputs, least=1):
     """All that fail, and the sizes, each raised to ``least``. torch's check stops at the first."""
-    env, pairs = shape_env_of(program.graph_module), zip(user_placeholders(program), inputs, strict=True)
-    sizes = bind(
-        [(expression(a), b) for n, x in pairs for a, b in zip(n.meta["val"].shape, x.shape, strict=True)]
-    )
+    env = shape_env_of(program.graph_module)
+    sizes = bind([(expression(a), b) for a, b in _declared_and_given(program, inputs)])
     values = {symbol: sympy.Integer(max(size, least)) for symbol, size in sizes.items()}
     # To order a tensor's axes, torch compares their strides, which tie where an axis is 1.
     guards = [env.replace(each.expr) for each in env.guards if not str(each.sloc).endswith(_ORDERS_AXES)]
@@ -86,10 +89,9 @@ def _broken_guards(program, inputs, least=1):
 
 
 def _breaks_no_other_guard(program, inputs):
-    for node, x in zip(user_placeholders(program), inputs, strict=True):
-        # Export may fix a Dim.AUTO, and the guard that did so then reads as true.
-        if any(not is_dynamic(a) and a != b for a, b in zip(node.meta["val"].shape, x.shape, strict=True)):
-            return False
+    # Export may fix a Dim.AUTO, and the guard that did so then reads as true.
+    if any(not is_dynamic(a) and a != b for a, b in _declared_and_given(program, inputs)):
+        return False
     guards, values = _broken_guards(program, inputs)
     return all(_says_not_one(each, values) for each in guards)
 

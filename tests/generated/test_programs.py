@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+from executorch.exir.error import InternalError
 
 from arm_passes.model.exported import Model, Source, export_like, stand_in
 from arm_passes.model.size_one import has_mistraced_slice, keep_size_one
@@ -40,7 +41,8 @@ def check(executor, exported, module, samples, target, export, tally=lambda *_: 
     lowering = check_lowering(executor, exported, module, samples, target, tally)
     assert [each for each in lowering.partitioner.cpu_operators if each.failed_pass] == []
     if any("A .pte holds at most" in each for each in lowering.warnings):
-        with pytest.raises(Exception, match=r"for type int(32|64)|fit in 64 bits"), torch.no_grad():
+        refusal = pytest.raises((TypeError, InternalError), match=r"for type int(32|64)|fit in 64 bits")
+        with refusal, torch.no_grad():
             lowering.manager.to_executorch()
         return tally("its maxima are too large for a .pte, as our warning says")
     with torch.no_grad():

@@ -127,7 +127,7 @@ def test_more_memory_than_a_file_can_plan_gets_a_warning():
     # The input and the result take 2**62 bytes each, so neither is too large alone.
     with pytest.warns(CpuFallbackWarning, match=f"can reach {2**63:,} bytes.*declare smaller maxima"):
         lowering = harness.lower(program, harness.FLOAT)
-    with pytest.raises(Exception, match="int64"):  # The limit is ExecuTorch's.
+    with pytest.raises(TypeError, match="int64"):  # The limit is ExecuTorch's.
         lowering.manager.to_executorch()
 
 
