@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import fx
 
+from arm_passes.lowering.pipeline.shared_ranges import remove_gauges
 from arm_passes.model.exported import Model, Source, export_model
 from arm_passes.model.samples import resized
 from arm_passes.model.shapes import Shapes
@@ -61,6 +62,9 @@ def calibrated_as_one(graphs: Sequence[fx.GraphModule], feedback: Mapping[int, i
     """
     is_alike = len({tuple((node.name, node.target) for node in each.graph.nodes) for each in graphs}) == 1
     linked = graphs if len(graphs) > 1 or feedback else ()
+    for prepared in linked:  # An input or output must keep the scale that it gets here.
+        for _, observer in list(_observers(prepared, False, feedback)):
+            remove_gauges(prepared, observer)
     groups = _merged(each for prepared in linked for each in _observers(prepared, is_alike, feedback))
     leaders = [copy.deepcopy(members[0]) for members in groups]
     pairs = [(leader, each) for leader, members in zip(leaders, groups, strict=True) for each in members]

@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from torchao.quantization.pt2e import export_utils, quantize_pt2e
 
@@ -153,21 +154,30 @@ def is_preparing_to_train() -> bool:
 
 
 @cache
-def hook_training(
-    mark: str, after_prepare: Callable[[Any], None], set_mode: Callable[[Any, bool], None]
-) -> None:
-    """For each model that has the attribute ``mark``, torchao calls ``after_prepare`` once it has observers.
-
-    To move such a model to training or to eval, it calls ``set_mode`` in place of its own rewrites.
-    """
+def _due_after_prepare() -> WeakKeyDictionary[Any, Callable[[Any], None]]:
     stock_prepare = quantize_pt2e.prepare
+    due: WeakKeyDictionary[Any, Callable[[Any], None]] = WeakKeyDictionary()
 
     @wraps(stock_prepare)
     def prepare(*args: Any, **kwargs: Any) -> Any:
         prepared = stock_prepare(*args, **kwargs)
-        if hasattr(prepared, mark):
-            after_prepare(prepared)
+        if action := due.pop(prepared.graph, None):
+            action(prepared)
         return prepared
+
+    quantize_pt2e.prepare = prepare
+    return due
+
+
+def after_prepare(model: Any, action: Callable[[Any], None]) -> None:
+    """Has torchao call ``action`` on the annotated ``model``, once that has its observers."""
+    with _lock:
+        _due_after_prepare()[model.graph] = action
+
+
+@cache
+def hook_modes(mark: str, set_mode: Callable[[Any, bool], None]) -> None:
+    """To move a model with the attribute ``mark`` to training or eval, torchao calls only ``set_mode``."""
 
     def unless_marked(switch: Callable[[Any, bool], None]) -> Callable[[Any, bool], None]:
         @wraps(switch)
@@ -184,4 +194,3 @@ def hook_training(
             if not hasattr(export_utils, name):
                 raise missing(f"torchao that switches modes with {name}")
             setattr(export_utils, name, unless_marked(getattr(export_utils, name)))
-        quantize_pt2e.prepare = prepare

@@ -18,6 +18,7 @@ from arm_passes.lowering.pipeline.calibration import (
 )
 from arm_passes.lowering.pipeline.large_biases import keep_biases_whole
 from arm_passes.lowering.pipeline.output_joins import separate_output_joins
+from arm_passes.lowering.pipeline.shared_ranges import add_gauges
 from arm_passes.lowering.pipeline.small_factors import refine_small_factors
 from arm_passes.lowering.pipeline.tied_sizes import keep_sizes_tied
 from arm_passes.lowering.pipeline.training import prepare_training, remove_bookmarks
@@ -34,7 +35,7 @@ from arm_passes.symbolic.ranges import example_value
 from arm_passes.symbolic.raw import all_nodes, graph_modules
 from arm_passes.upstream.arm import ANNOTATION_INFO, DISALLOW_TFA, MATCHED
 from arm_passes.upstream.hooks import HookedQuantizer
-from arm_passes.upstream.seams import is_preparing_to_train
+from arm_passes.upstream.seams import after_prepare, is_preparing_to_train
 from arm_passes.upstream.shared_observers import root_groups_at_own_specs
 from arm_passes.upstream.torch_private import INPUT_CHECK
 from arm_passes.upstream.tracing.retrace import with_generated_code
@@ -162,6 +163,7 @@ class _Corrected(HookedQuantizer):
             prepare_training(model)  # Branches stay in float: autograd cannot pass their observers.
         else:
             keep_biases_whole(model)
+            after_prepare(model, add_gauges)
             if not self.stock_prepares_branches:
                 prepare_branches(model, self)
         if len(graph_modules(model)) > 1 and not self.stock_prepares_branches:

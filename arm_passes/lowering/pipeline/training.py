@@ -17,7 +17,7 @@ from arm_passes.passes.base.known_values import KnownValues
 from arm_passes.passes.base.nodes import aten, operands, operator_of
 from arm_passes.passes.training.recipes import BOOKMARK, CORRECTION, RECIPE, as_constant, inline, recipe_for
 from arm_passes.symbolic.raw import graph_modules
-from arm_passes.upstream.seams import hook_training
+from arm_passes.upstream.seams import after_prepare, hook_modes
 
 _COMPUTED, _CORRECTED = "arm_passes_computed", "arm_passes_corrected"  # Keys of a node's meta.
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
@@ -117,4 +117,5 @@ def _after_prepare(model: GraphModule) -> None:
 
 def prepare_training(model: GraphModule) -> None:
     """Has torchao call the steps above on ``model``, which is annotated and about to get its observers."""
-    hook_training(at_convert(model, "training", _finish), _after_prepare, _set_mode)
+    hook_modes(at_convert(model, "training", _finish), _set_mode)
+    after_prepare(model, _after_prepare)
