@@ -27,12 +27,11 @@ PROGRAMS = {
 }
 
 
-def converted_and_worst_sqnr(model, target=harness.INT8, classes=arm_passes):
+def converted_and_worst_sqnr(model, classes=arm_passes):
     samples = [(torch.randn(1, 4, 50, generator=torch.Generator().manual_seed(0)),)]
     program = torch.export.export(model, samples[0])
-    converted = harness.quantize(program, target, samples, classes, least_sqnr=None)
-    (ours,), (expected,) = (references.run_in_turn(each, samples) for each in (converted, model))
-    return converted, min(references.sqnr([[a]], [[b]]) for a, b in zip(ours, expected, strict=True))
+    converted = harness.quantize(program, harness.INT8, samples, classes, least_sqnr=None)
+    return converted, references.sqnr(*(references.run_in_turn(each, samples) for each in (converted, model)))
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -41,19 +40,19 @@ def test_each_output_keeps_its_eight_bits(name):
 
 
 class Skip(nn.Module):
-    def __init__(self, gain):
+    def __init__(self):
         super().__init__()
-        self.conv, self.gain = nn.Conv1d(4, 4, 1), gain
+        self.conv = nn.Conv1d(4, 4, 1)
 
     def forward(self, x):
         y = self.conv(x)
-        return torch.cat([y * self.gain, x], 1).abs(), y
+        return torch.cat([y * 1000, x], 1).abs(), y
 
 
 @pytest.mark.parametrize("target", [streams.U85, streams.U55])
 def test_a_layer_counts_its_bias_in_the_new_steps(executor, target):
-    assert converted_and_worst_sqnr(Skip(1000))[1] > 30
-    streams.check(executor, Skip(1000), (1, 4, 50), target)
+    assert converted_and_worst_sqnr(Skip())[1] > 30
+    streams.check(executor, Skip(), (1, 4, 50), target)
 
 
 @pytest.mark.parametrize(("target", "bits", "gain"), [(harness.INT8, 8, 1e3), (harness.INT16, 16, 1e6)])
